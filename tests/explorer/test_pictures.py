@@ -203,9 +203,7 @@ def random_subject(seed):
         inputs = [np.array(x) if isinstance(x, np.ndarray) else x for x in given]
         return Subject(irlab.lower(s, args, binds=binds), None if binds or seed % 2 else inputs)
 
-    case = Case(seed)
-    exec(case.write(), case.names | {"verify": instead_of_verify}, found := {})
-    return found["outcome"]
+    return Case(seed).run(instead_of_verify)
 
 
 def test_every_view_draws_random_schedules_of_random_computations(seeds=range(60)):

@@ -71,6 +71,15 @@ class Case:
         self.lines.append(self.verification())
         return self.lines[-1]
 
+    def run(self, verify):
+        """Write it, and return what this `verify` makes of it. A failure shows the script."""
+        try:
+            exec(self.write(), self.names, found := {"verify": verify})
+        except Exception as error:
+            error.add_note(self.script)
+            raise
+        return found["outcome"]
+
     def schedule(self, light):
         rng = self.rng
         adding = [self.cache_read, self.cache_write, self.rfactor, self.tile_reduction]

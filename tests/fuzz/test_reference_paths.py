@@ -14,9 +14,7 @@ def first_run(seed):
     def instead_of_verify(s, args, seed, runs=({},), binds=None, positions=None, **_):
         return Run(args, binds or {}, positions or {}, runs[0], seed)
 
-    case = Case(seed)
-    exec(case.write(), case.names | {"verify": instead_of_verify}, found := {})
-    return found["outcome"]
+    return Case(seed).run(instead_of_verify)
 
 
 def test_blocks_contractions_and_trees_change_no_value_and_most_values_are_decided(cases=200):

@@ -36,15 +36,5 @@ def verify(s, args, seed, runs=({},), binds=None, positions=None, **_):
     return True
 
 
-def run_case(seed):
-    case = Case(seed)
-    try:
-        exec(case.write(), case.names, outcome := {"verify": verify})
-    except Exception as error:
-        error.add_note(case.script)
-        raise
-    return outcome["outcome"]
-
-
 def test_random_schedules_and_their_definitions_compute_the_reference():
-    assert sum(map(run_case, range(25))) >= 18
+    assert sum(Case(seed).run(verify) for seed in range(25)) >= 18

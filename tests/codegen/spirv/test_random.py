@@ -51,17 +51,7 @@ def verify(s, args, seed, runs=({},), binds=None, positions=None, **_):
     return True
 
 
-def run_case(seed):
-    case = GridCase(seed)
-    try:
-        exec(case.write(), case.names, outcome := {"verify": verify})
-    except Exception as error:
-        error.add_note(case.script)
-        raise
-    return outcome["outcome"]
-
-
 @pytest.mark.parametrize("first", [0, 30])
 def test_random_schedules_are_right_or_refused(first):
     need_vulkan()
-    assert sum(map(run_case, range(first, first + 30))) >= 15
+    assert sum(GridCase(seed).run(verify) for seed in range(first, first + 30)) >= 15
