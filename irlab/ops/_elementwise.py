@@ -7,8 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irlab import te
+from irlab.definition.expr import python_number
 from irlab.errors import DefinitionError
-from irlab.ops._shapes import Extent, is_constant, require_tensor, shared_extent, single
+from irlab.ops._shapes import (
+    Extent,
+    extents,
+    is_constant,
+    refusing_surplus,
+    require_tensor,
+    shared_extent,
+    single,
+)
 
 Operand = te.Tensor | te.Expr | float
 
@@ -17,10 +26,10 @@ def _broadcast_shape(name: str, tensors: list[te.Tensor]) -> list[Extent]:
     shape = []
     for axis in range(-max(tensor.ndim for tensor in tensors), 0):
         long = [t for t in tensors if t.ndim >= -axis and not is_constant(t.shape[axis], 1)]
-        extents = [shared_extent(name, long[0], axis, other, axis) for other in long[1:]]
-        if len(extents) > 1:
-            extents = [te.max(*extents)]
-        shape.append(extents[0] if extents else long[0].shape[axis] if long else 1)
+        shared = [shared_extent(name, long[0], axis, other, axis) for other in long[1:]]
+        if len(shared) > 1:
+            shared = [te.max(*shared)]
+        shape.append(shared[0] if shared else long[0].shape[axis] if long else 1)
     return shape
 
 
@@ -34,7 +43,7 @@ def _stretched(operand: Operand, indices: Sequence[te.Expr]) -> Any:
 def elementwise(name: str, function: Callable[..., Any], *operands: Operand) -> Any:
     """`function` of the operands' elements; of the operands themselves, if none is a tensor."""
     for operand in operands:
-        if getattr(operand, "ndim", 0):
+        if not isinstance(operand, te.Expr) and python_number(operand) is None:
             require_tensor(name, operand)
     tensors = [operand for operand in operands if isinstance(operand, te.Tensor)]
     if not tensors:
@@ -101,6 +110,7 @@ def where(condition: Operand, x: Operand, y: Operand) -> Any:
 def broadcast_to(data: te.Tensor, shape: Sequence[Extent]) -> te.Tensor:
     """`data` repeated along new leading axes, and along those of extent 1."""
     require_tensor("broadcast_to", data)
+    shape = extents("broadcast_to", f"the shape for {data.name}", shape)
     if len(shape) < data.ndim or any(
         isinstance(have, int) and isinstance(want, int) and have not in (1, want)
         for have, want in zip(reversed(data.shape), reversed(shape), strict=False)
@@ -109,4 +119,12 @@ def broadcast_to(data: te.Tensor, shape: Sequence[Extent]) -> te.Tensor:
             f"{data.name} of shape {data.shape} cannot be broadcast to {tuple(shape)}.",
             "Only an extent of 1 stretches, and axes are matched from the last.",
         )
-    return single(shape, lambda *indices: _stretched(data, indices), "T_broadcast_to")
+
+    def element(*indices: te.Expr) -> Any:
+        new = len(shape) - data.ndim
+        matched = zip(indices[new:], data.shape, shape[new:], strict=True)
+        return _stretched(
+            data, [refusing_surplus(i, have, have, want) for i, have, want in matched]
+        )
+
+    return single(shape, element, "T_broadcast_to")

@@ -48,10 +48,15 @@ def _simple(name: str, reducer: Callable[..., Any], doc: str) -> Callable[..., t
 
 _product = te.comm_reducer(operator.mul, lambda dtype: te.const(1, dtype), name="prod")
 
+
+def _multiplied(value: te.Expr, axis: list[te.Axis]) -> Any:
+    return _product(value.astype("int32") if value.dtype == "bool" else value, axis=axis)
+
+
 total = _simple("sum", te.sum, "The sum")
 greatest = _simple("max", te.max, "The greatest element, or NaN if there is one,")
 least = _simple("min", te.min, "The least element, or NaN if there is one,")
-prod = _simple("prod", _product, "The product")
+prod = _simple("prod", _multiplied, "The product")
 
 
 def _best_position(name: str, data: te.Tensor, axis: Axes, keepdims: bool, last: bool) -> te.Tensor:
@@ -108,10 +113,12 @@ def matmul(a: te.Tensor, b: te.Tensor, transp_a: bool = False, transp_b: bool = 
     """The product of two matrices, either of which may be transposed first."""
     require_tensor("matmul", a, rank=2)
     require_tensor("matmul", b, rank=2)
-    k = te.reduce_axis((0, shared_extent("matmul", a, int(not transp_a), b, int(transp_b))), "k")
+    k = te.reduce_axis(
+        (0, shared_extent("matmul", a, int(not transp_a), b, int(bool(transp_b)))), "k"
+    )
 
     def element(i: te.Expr, j: te.Expr) -> te.Expr:
         left, right = a[k, i] if transp_a else a[i, k], b[j, k] if transp_b else b[k, j]
         return te.sum(left * right, axis=k)
 
-    return single((a.shape[transp_a], b.shape[not transp_b]), element, "T_matmul")
+    return single((a.shape[bool(transp_a)], b.shape[not transp_b]), element, "T_matmul")

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from irlab import te
+from irlab.definition.expr import index_node, node_of, user_value
 from irlab.errors import DefinitionError
 
 #: An `int`, or an expression of symbolic sizes.
@@ -46,6 +49,33 @@ def shared_extent(operator: str, a: te.Tensor, a_axis: int, b: te.Tensor, b_axis
             "Check the order of the operands and of their axes.",
         )
     return te.max(x, y)
+
+
+def extents(operator: str, name: str, given: object, least: int = 0) -> list[Extent]:
+    """One extent or several, with every constant as an `int`."""
+    plain = given.tolist() if isinstance(given, np.ndarray) else given
+    listed = plain if isinstance(plain, list | tuple) else [plain]
+    if all(
+        isinstance(x, Integral) or (isinstance(x, te.Expr) and node_of(x).type.is_integer)
+        for x in listed
+    ):
+        found = [user_value(index_node(x, name)) for x in listed]
+        if all(x >= least for x in found if isinstance(x, int)):
+            return found
+    raise DefinitionError(
+        f"{operator}: {name} must be integers, each at least {least}, or symbolic sizes, "
+        f"not {given!r}."
+    )
+
+
+def refusing_surplus(index: te.Expr, extent: Extent, have: Extent, want: Extent) -> Any:
+    """`index`, but past `extent` in a call where the size `have` turns out more than `want`.
+
+    That read is an error, where the surplus would otherwise be silently cut.
+    """
+    if node_of(have) is node_of(want):
+        return index
+    return index + te.if_then_else(have > want, extent, 0)
 
 
 def axis_number(operator: str, tensor: te.Tensor, axis: object) -> int:

@@ -9,13 +9,21 @@ from typing import Any
 from irlab import te
 from irlab.definition.expr import as_expr
 from irlab.errors import DefinitionError
-from irlab.ops._shapes import Extent, axis_numbers, is_constant, require_tensor, single
+from irlab.ops._shapes import (
+    Extent,
+    axis_numbers,
+    extents,
+    is_constant,
+    refusing_surplus,
+    require_tensor,
+    single,
+)
 
 
-def flat_position(indices: Sequence[te.Expr], extents: Sequence[Extent]) -> te.Expr:
+def flat_position(indices: Sequence[te.Expr], shape: Sequence[Extent]) -> te.Expr:
     """Where an element comes in row-major order."""
     position = as_expr(0)
-    for index, extent in zip(indices, extents, strict=True):
+    for index, extent in zip(indices, shape, strict=True):
         position = position * extent + index
     return position
 
@@ -36,7 +44,7 @@ def transpose(a: te.Tensor, axes: Sequence[int] | None = None) -> te.Tensor:
 def reshape(a: te.Tensor, newshape: Sequence[Extent]) -> te.Tensor:
     """The same elements, in row-major order, in another shape. One extent may be -1."""
     require_tensor("reshape", a)
-    shape = list(newshape) if isinstance(newshape, list | tuple) else [newshape]
+    shape = extents("reshape", f"the shape for {a.name}", newshape, least=-1)
     size: Any = math.prod(a.shape)
     if free := [axis for axis, extent in enumerate(shape) if is_constant(extent, -1)]:
         rest: Any = math.prod(shape[: free[0]] + shape[free[0] + 1 :])
@@ -47,13 +55,17 @@ def reshape(a: te.Tensor, newshape: Sequence[Extent]) -> te.Tensor:
             f"{a.name} of shape {a.shape} cannot be reshaped to {newshape}.",
             "Keep the number of elements, and use -1 at most once.",
         )
+    if not a.ndim and not isinstance(new_size, int):
+        a = reshape(a, (1,))  # an axis for a wrong size to overrun
 
     def element(*indices: te.Expr) -> te.Expr:
         position, inner = flat_position(indices, shape), []
         for extent in reversed(a.shape[1:]):
             inner.append(position % extent)
             position //= extent
-        return a[(position, *reversed(inner))[: a.ndim]]
+        if not a.ndim:
+            return a[()]
+        return a[refusing_surplus(position, a.shape[0], size, new_size), *reversed(inner)]
 
     return single(shape, element, "T_reshape")
 
@@ -67,10 +79,12 @@ def pad(
 ) -> te.Tensor:
     """`data` with `pad_value` around it: so many elements before and after, for each axis."""
     require_tensor("pad", data)
-    before, after = pad_before, pad_before if pad_after is None else pad_after
+    before, after = (
+        extents("pad", f"the amounts for {data.name}", amounts)
+        for amounts in (pad_before, pad_before if pad_after is None else pad_after)
+    )
     for amounts in (before, after):
-        listed = isinstance(amounts, list | tuple) and len(amounts) == data.ndim
-        if not listed or any(isinstance(amount, int) and amount < 0 for amount in amounts):
+        if len(amounts) != data.ndim:
             raise DefinitionError(
                 f"pad needs an amount, 0 or more, for each of the {data.ndim} axes of {data.name}, "
                 f"not {amounts!r}."

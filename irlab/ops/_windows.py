@@ -222,7 +222,7 @@ def pool2d(
 
     if pool_type == "max":
         return order.compute(shape, lambda *at: te.max(pixel(*at), axis=[ry, rx]), "pool_max")
-    wide = _summed_as(data)
+    wide = _summed_as(data, math.prod(sizes))
     sums = order.compute(shape, lambda *at: te.sum(pixel(*at).astype(wide), [ry, rx]), "pool_sum")
 
     def average(n: te.Expr, c: te.Expr, y: te.Expr, x: te.Expr) -> te.Expr:
@@ -242,7 +242,7 @@ def global_pool(data: te.Tensor, pool_type: str = "max", layout: str = "NCHW") -
     batch, channels, height, width = order.split(data.shape)
     ry, rx = te.reduce_axis((0, height), name="ry"), te.reduce_axis((0, width), name="rx")
     reducer: Any = te.max if pool_type == "max" else te.sum
-    dtype = data.dtype if pool_type == "max" else _summed_as(data)
+    dtype = data.dtype if pool_type == "max" else _summed_as(data, height * width)
 
     def element(n: te.Expr, c: te.Expr, y: te.Expr, x: te.Expr) -> Any:
         return reducer(data[order.join(n, c, ry, rx)].astype(dtype), axis=[ry, rx])
@@ -256,11 +256,13 @@ def global_pool(data: te.Tensor, pool_type: str = "max", layout: str = "NCHW") -
     )
 
 
-def _summed_as(data: te.Tensor) -> str:
-    """A type in which a window's sum does not overflow long before its mean would."""
+def _summed_as(data: te.Tensor, count: Extent) -> str:
+    """A type in which a sum of `count` pixels does not overflow long before its mean would."""
     if data.type.is_float:
         return "float32" if data.dtype == "float16" else data.dtype
-    return "int32" if data.type.bits < 16 else "uint64" if data.dtype == "uint64" else "int64"
+    if data.type.bits < 16 and isinstance(count, int) and count < 1 << 23:
+        return "int32"
+    return "uint64" if data.dtype == "uint64" else "int64"
 
 
 def _mean(total: te.Expr, count: Any, data: te.Tensor) -> te.Expr:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 from irlab import te
+from irlab.errors import DefinitionError
 from irlab.ops._elementwise import elementwise
 from irlab.ops._shapes import (
+    Extent,
     Layout,
     axis_number,
     converted,
@@ -87,12 +91,20 @@ class _Rows:
         require_tensor(name, x)
         self.x, self.axis = x, axis_number(name, x, axis)
         self.peak = self.reduce(te.max, lambda at: x[at], f"T_{name}_maxelem")
+        self.result_type = x.dtype if x.type.is_float else "float32"
 
     def row_of(self, at: tuple[te.Expr, ...]) -> tuple[te.Expr, ...]:
         return at[: self.axis] + at[self.axis + 1 :]
 
     def shifted(self, at: tuple[te.Expr, ...]) -> Any:
-        return self.x[at] - self.peak[self.row_of(at)]
+        """In float32 at least: a difference of integers wraps, and a sum of float16 overflows."""
+        x = self.x
+        exact = "float32" if x.dtype == "float32" or x.type.bits <= 16 else "float64"
+        difference: Any = x[at].astype(exact) - self.peak[self.row_of(at)].astype(exact)
+        return difference if x.type.is_float else difference.astype("float32")
+
+    def result(self, element: Callable[..., Any], name: str) -> te.Tensor:
+        return single(self.x.shape, lambda *at: element(at).astype(self.result_type), name)
 
     def reduce(self, reducer: Callable[..., Any], term: Callable[..., Any], name: str) -> te.Tensor:
         k = te.reduce_axis((0, self.x.shape[self.axis]), name="k")
@@ -108,16 +120,14 @@ def softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
     rows = _Rows("softmax", x, axis)
     exps = single(x.shape, lambda *at: te.exp(rows.shifted(at)), "T_softmax_exp")
     sums = rows.reduce(te.sum, lambda at: exps[at], "T_softmax_expsum")
-    return single(x.shape, lambda *at: exps[at] / sums[rows.row_of(at)], "T_softmax_norm")
+    return rows.result(lambda at: exps[at] / sums[rows.row_of(at)], "T_softmax_norm")
 
 
 def log_softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
     """The logarithm of `softmax`, without its underflow."""
     rows = _Rows("log_softmax", x, axis)
     sums = rows.reduce(te.sum, lambda at: te.exp(rows.shifted(at)), "T_log_softmax_expsum")
-    return single(
-        x.shape, lambda *at: rows.shifted(at) - te.log(sums[rows.row_of(at)]), "T_log_softmax"
-    )
+    return rows.result(lambda at: rows.shifted(at) - te.log(sums[rows.row_of(at)]), "T_log_softmax")
 
 
 def upsampling(
@@ -131,9 +141,21 @@ def upsampling(
     """An image so many times as high and as wide, by "nearest_neighbor" or "bilinear"."""
     require_choice("upsampling", "method", method, ("nearest_neighbor", "bilinear"))
     extents = Layout("upsampling", data, layout).split(data.shape)[2:]
-    size = [
-        round(extent * scale) if isinstance(extent, int) else extent * scale
-        for extent, scale in zip(extents, (scale_h, scale_w), strict=True)
-    ]
+    size = [_scaled(data, *pair) for pair in zip(extents, (scale_h, scale_w), strict=True)]
     mode = "align_corners" if align_corners else "asymmetric"
     return resize2d(data, None, size, layout, method.removeprefix("bi"), mode)
+
+
+def _scaled(data: te.Tensor, extent: Extent, scale: Any) -> Extent:
+    if isinstance(scale, te.Expr):
+        return extent * scale
+    if not isinstance(scale, Real) or not 0 < float(scale) < math.inf:
+        raise DefinitionError(f"upsampling needs a positive scale for {data.name}, not {scale!r}.")
+    if isinstance(extent, int):
+        return round(extent * float(scale))
+    if not float(scale).is_integer():
+        raise DefinitionError(
+            f"upsampling cannot scale the symbolic extent {extent} of {data.name} by {scale}.",
+            "Use a whole number, or give resize2d the size.",
+        )
+    return extent * int(float(scale))

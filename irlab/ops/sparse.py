@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from irlab import te
 from irlab.errors import DefinitionError
-from irlab.ops._shapes import Extent, require_tensor, shared_extent, single
+from irlab.ops._shapes import Extent, extents, require_tensor, shared_extent, single
 
 __all__ = ["CSR", "csrmm", "placeholder"]
 
@@ -19,6 +19,8 @@ class CSR:
     data: te.Tensor
     indices: te.Tensor
     indptr: te.Tensor
+    #: The number of columns, if it was declared.
+    columns: Extent = None
 
     def __post_init__(self) -> None:
         for tensor in (self.data, self.indices, self.indptr):
@@ -47,11 +49,13 @@ def placeholder(
     """A sparse input. Its `.data`, `.indices` and `.indptr` go in `args`."""
     if not isinstance(shape, list | tuple) or len(shape) != 2:
         raise DefinitionError(f"The sparse matrix {name} needs (rows, columns), not {shape!r}.")
+    rows, columns = extents("sparse.placeholder", f"the shape of {name}", shape)
     count = te.size_var(f"{name}_nonzeros") if nonzeros is None else nonzeros
     return CSR(
         te.placeholder((count,), dtype, name=f"{name}_data"),
         te.placeholder((count,), "int32", name=f"{name}_indices"),
-        te.placeholder((shape[0] + 1,), "int32", name=f"{name}_indptr"),
+        te.placeholder((rows + 1,), "int32", name=f"{name}_indptr"),
+        columns,
     )
 
 
@@ -64,6 +68,13 @@ def csrmm(a: CSR | Sequence[te.Tensor], b: te.Tensor, c: te.Tensor | None = None
         )
     matrix = a if isinstance(a, CSR) else CSR(*a)
     require_tensor("csrmm", b, rank=2)
+    inner = matrix.columns, b.shape[0]
+    if all(isinstance(extent, int) for extent in inner) and inner[0] != inner[1]:
+        raise DefinitionError(
+            f"csrmm: the matrix of {matrix.data.name} has {matrix.columns} columns, so {b.name} "
+            f"{b.shape} must have as many rows.",
+            f"Check the shapes, or transpose {b.name}.",
+        )
     product = single(
         (matrix.rows, b.shape[1]),
         lambda row, j: matrix._row_times(row, lambda column: b[column, j]),

@@ -81,6 +81,22 @@ def test_unrelated_symbolic_extents_must_turn_out_equal():
             kernel(*short)
 
 
+@pytest.mark.parametrize(
+    ("name", "shape"), [("broadcast_to", (2, 8)), ("reshape", (2, 4)), ("reshape", (-1, 4))]
+)
+def test_a_symbolic_tensor_is_never_cut_to_fit_a_shape(name, shape):
+    A = te.placeholder((te.var("n"),), name="A")
+    B = getattr(ops, name)(A, shape)
+    s = te.create_schedule(B.op)
+    kernel, a = irlab.build(s, [A, B]), numbers(10)
+    np.testing.assert_array_equal(kernel(a[:8]), getattr(np, name)(a[:8], shape))
+    for wrong in (a, a[:7]):
+        with pytest.raises(irlab.BoundsError, match="reads A"):
+            kernel(wrong)
+    s[B].vectorize(B.op.axis[1])
+    assert "gather" not in {x.pattern for x in irlab.lower(s, [A, B]).accesses}
+
+
 @pytest.mark.parametrize("name", ["sum", "max", "min", "prod"])
 @pytest.mark.parametrize(("axis", "keepdims"), [(None, False), (-1, True), ((2, 0), False)])
 def test_reductions(name, axis, keepdims):
@@ -215,6 +231,43 @@ def test_softmax_survives_large_values(axis):
     agrees(lambda t: ops.log_softmax(t, axis), [x], scipy.special.log_softmax(x, axis), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.array([0, 1, 2], "uint8"),
+        np.array([-100, 100], "int8"),
+        np.array([2**30, 2**30 + 1], "int32"),
+    ],
+)
+def test_softmax_of_integers_does_not_wrap(x):
+    agrees(ops.softmax, [x], scipy.special.softmax(x.astype(float)), atol=1e-6)
+    agrees(ops.log_softmax, [x], scipy.special.log_softmax(x.astype(float)), atol=1e-6)
+
+
+def test_softmax_of_a_long_float16_row_does_not_overflow():
+    x = np.zeros(1 << 17, "float16")
+    assert agrees(ops.softmax, [x], x + 2.0**-17, atol=0).dtype == "float16"
+    agrees(ops.log_softmax, [x], x - np.float16(17 * np.log(2)), atol=0)
+
+
+def test_wide_sums_and_wide_integers_keep_their_values():
+    photo = np.full((1, 1, 3000, 4000), 200, "uint8")
+    agrees(lambda t: ops.global_pool(t, "avg"), [photo], photo[..., :1, :1])
+    x = np.full((1, 1, 2, 2), 2**24 + 1, "int32")
+    assert (agrees(lambda t: ops.resize2d(t, None, (2, 2)), [x], x) == x).all()
+    flags = np.array([[True, True], [True, False]])
+    agrees(lambda t: ops.prod(t, 1), [flags], flags.prod(1))
+
+
+def test_options_may_be_numpy_values():
+    x = numbers(2, 2)
+    agrees(lambda t: ops.reshape(t, np.array([-1, 1])), [x], x.reshape(-1, 1))
+    agrees(lambda t: ops.matmul(t, t, np.True_), [x], x.T @ x)
+    X = te.placeholder((1, 1, te.var("h"), 2), name="X")
+    Y = ops.upsampling(X, 2.0, 1.5)
+    assert irlab.build(te.create_schedule(Y.op), [X, Y])(x[None, None]).shape == (1, 1, 4, 3)
+
+
 def test_moving_elements():
     x = numbers(2, 3, 4, dtype="int16")
     agrees(ops.transpose, [x], x.T)
@@ -273,6 +326,15 @@ M, V, IMAGE = (
         (lambda: ops.reshape(M, (5, -1)), "M of shape .* cannot be reshaped"),
         (lambda: ops.broadcast_to(M, (3, 8)), "M of shape .* cannot be broadcast"),
         (lambda: ops.pad(M, [1]), "each of the 2 axes of M"),
+        (lambda: ops.pad(V, [np.int64(-1)]), "amounts for V must be integers, each at least 0"),
+        (lambda: ops.pad(V, ["1"]), "amounts for V"),
+        (lambda: ops.reshape(M, (-2, -6)), "shape for M"),
+        (lambda: ops.broadcast_to(V, [np.int64(2)]), "V of shape .* cannot be broadcast"),
+        (lambda: ops.add([1], [2]), "add needs a tensor, not a list"),
+        (lambda: ops.upsampling(IMAGE, "2", 2), "positive scale for X"),
+        (lambda: ops.resize2d(IMAGE, None, (2.5, 2)), "size for X"),
+        (lambda: ops.sparse.placeholder((-1, 4), name="S"), "shape of S"),
+        (lambda: ops.csrmm(ops.sparse.placeholder((2, 4)), M), r"4 columns, so M \(3, 4\)"),
         (lambda: ops.pool2d(IMAGE, 5), "5 by 5 does not fit in X"),
         (lambda: ops.pool2d(IMAGE, 2, 0), "stride must be .* at least 1"),
         (lambda: ops.pool2d(IMAGE, 2, pool_type="mean"), '"max", "avg"'),
