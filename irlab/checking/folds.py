@@ -97,8 +97,8 @@ class Sum(Folder):
         super().__init__(fold, terms, outer, shape)
         self.floats = self.dtype.kind == "f"
         self.total: Array = np.zeros(shape, np.float64 if self.floats else self.dtype)
-        self.magnitude: Array = 0.0
-        self.carried: Array = 0.0
+        self.magnitude: Array = np.zeros(shape if self.floats else ())
+        self.carried: Array = np.zeros_like(self.magnitude)
         self.count: Array = 0
         self.whole = True
 
@@ -132,7 +132,7 @@ class Sum(Folder):
         unit, reach = float(info.eps) / 2, self.magnitude + self.carried
         # A float64 sum is no better here than in the kernel.
         reordering = self.count * unit * (2 if self.dtype == np.float64 else 1) * reach
-        exact = self.whole & (np.asarray(self.carried) == 0) & (reach * unit < 1)
+        exact = self.whole & (self.carried == 0) & (reach * unit < 1)
         error = np.where(exact, 0.0, self.carried + reordering)
         error = np.where(reach + error >= float(info.max), np.inf, error)
         return [estimates.rounded(self.total, self.dtype, error if error.any() else None)]
@@ -162,6 +162,10 @@ class SumOfProducts(Sum):
                 partial = contract(a.value, b.value)
             self.total = np.add(self.total, partial.astype(self.dtype))
             return
+        if not (np.isfinite(x).all() and np.isfinite(y).all()):
+            # A factor that is constant along the sum would be taken out, but inf - inf is NaN.
+            inner = (1,) * len(self.shape) + block[len(self.shape) :]
+            x, y = (np.broadcast_to(v, np.broadcast_shapes(v.shape, inner)) for v in (x, y))
         self.total = self.total + contract(x, y)
         self.tally(live, block, x, y)
         x, y = _finite_size(x), _finite_size(y)
@@ -213,6 +217,8 @@ class Custom(Folder):
         self.state = [outer.evaluate(identity) for identity in fold.identities]
         self.magnitudes: list[Array] = [0.0] * len(terms)
         self.count = 0
+        #: For a plain product, the logarithms of the greatest and least that a part of it can be.
+        self.reach: list[Array] = [0.0, 0.0]
 
     def values(self) -> list[Estimate]:
         values = []
@@ -221,7 +227,25 @@ class Custom(Folder):
                 regrouping = self.count * float(np.finfo(x.value.dtype).eps) * size
                 x = x._replace(error=x.doubt + regrouping)
             values.append(x)
-        return values
+        return [self._regrouped(values[0])] if self._is_product else values
+
+    @property
+    def _is_product(self) -> bool:
+        result = self.fold.results[0]
+        return (
+            len(self.terms) == 1
+            and isinstance(result, ir.Binary)
+            and result.op == "*"
+            and result.type.is_float
+            and set(result.children) == {*self.fold.accumulated, *self.fold.incoming}
+        )
+
+    def _regrouped(self, product: Estimate) -> Estimate:
+        """In another order a part may overflow or underflow, though the whole does not."""
+        info, (high, low) = np.finfo(self.dtype), map(np.exp, self.reach)
+        lost = np.where(low < info.smallest_normal, high * float(info.smallest_subnormal), 0.0)
+        error = np.where((high >= info.max) & (low < 1), np.inf, lost * self.count)
+        return product._replace(error=product.doubt + error)
 
     def add(self, grid: Grid, block: Shape) -> None:
         def in_a_row(array: Array) -> Array:
@@ -234,6 +258,10 @@ class Custom(Folder):
             if is_float(term.value):
                 size = _finite_size(wide(term.value))
                 self.magnitudes[position] += self.reduce(np.add, size, grid.live, block, 0.0)
+            if self._is_product:
+                logs = np.log(np.abs(wide(term.value)))
+                for side, part in enumerate((np.fmax(logs, 0.0), np.fmin(logs, 0.0))):
+                    self.reach[side] += self.reduce(np.add, part, grid.live, block, 0.0)
         live = in_a_row(grid.live)
         self.count += (length := live.shape[-1])
         if length > max(_LONG_RUN, math.prod(self.shape)) and self._fold_as_tree(terms, live):

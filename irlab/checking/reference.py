@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,9 @@ BLOCK = 1 << 20
 _FEW_PRODUCTS = 1 << 12
 #: A larger intermediate is not stored, unless it is a reduction: a schedule may need little of it.
 _MOST_HELD = 1 << 26
+
+#: Called before each block. It may raise, to stop an evaluation that nobody waits for any more.
+before_block: ContextVar[Callable[[], None]] = ContextVar("before_block", default=lambda: None)
 
 Box = tuple[range, ...]
 
@@ -111,6 +115,7 @@ class _Compute:
         ]
         pending = [tuple(map(range, shape))] if all(shape) else []
         while pending:
+            before_block.get()()
             box = pending.pop()
             if math.prod(map(len, box)) > BLOCK or self._is_ragged(box):
                 pending += _halves(box)
@@ -154,6 +159,7 @@ class _Compute:
                 kind, temporaries = folds.SumOfProducts, [self._axes_of(x) for x in factors]
         folder = kind(op.fold, op.values, self.sizes, shape)
         for inner, block in self._blocks(grid, shape, op.limits, folder, temporaries):
+            before_block.get()()
             folder.add(inner, block)
         return [
             estimates.cast(result, dtype_of(tensor.type))

@@ -227,3 +227,35 @@ def test_a_vast_intermediate_is_worked_out_only_where_it_is_read():
     assert expect((4,), diagonal).values.tolist() == [i - 300_000 * i for i in range(4)]
     with pytest.raises(BoundsError, match="out reads vast at index 1200000"):
         expect((5,), diagonal)
+
+
+def test_a_contraction_takes_doubt_that_varies_along_fewer_axes_than_its_factor():
+    a, b, c = (rng.standard_normal(shape, "float32") for shape in [(16, 32), (32, 16), 32])
+    k = te.reduce_axis((0, 32), "k")
+
+    def body(A, B, C):
+        return lambda i, j: te.sum(te.max(A[i, k], te.exp(C[k])) * B[k, j], axis=k)
+
+    expected, want = expect((16, 16), body, a, b, c), np.maximum(a, np.exp(c)) @ b
+    assert accepts(expected, want) and not accepts(expected, want + 0.01)
+
+
+def test_an_infinite_factor_is_not_taken_out_of_a_sum():
+    a, c = rng.standard_normal((200, 32), "float32"), np.full(200, np.inf, "float32")
+    a[1] = 1
+    k = te.reduce_axis((0, 32), "k")
+    expected = expect((200,), lambda A, C: lambda i: te.sum(A[i, k] * C[i], axis=k), a, c)
+    np.testing.assert_array_equal(expected.values[:2], [np.nan, np.inf])
+
+
+def test_a_product_allows_for_overflow_and_underflow_in_another_order():
+    rows = np.array([[1e30, 1e-30] * 2, [1e15, 1e-30] * 2, [2, 3, 0.5, 7]], "float32")
+    times = te.comm_reducer(lambda x, y: x * y, lambda dtype: te.const(1, dtype))
+    k = te.reduce_axis((0, 4), "k")
+    expected = expect((3,), lambda A: lambda i: times(A[i, k], axis=k), rows)
+    with np.errstate(all="ignore"):
+        in_two_lanes = rows[:, ::2].prod(1) * rows[:, 1::2].prod(1)
+    np.testing.assert_array_equal(in_two_lanes, [np.nan, 0, 21])
+    found = compare("out", in_two_lanes, expected)
+    assert not found.mismatch and found.undecided == 1
+    assert expected.tolerance[1] < 1e-13 and expected.tolerance[2] < 1e-4
