@@ -98,11 +98,13 @@ def _readers(state: State, stage: StageState) -> list[StageState]:
 def values(status: StepStatus, argument: str) -> list[Any]:
     """What `argument` of a step could be instead, its present value included."""
     step, state = status.step, status._before
-    stage = state.producer(step.arguments.get("parent", step.tensor))
+    owner = step.arguments.get("parent", step.tensor)  # a rejected step may hold anything
+    stage = state.producer(owner) if isinstance(owner, Tensor) else None
     if stage is None or (step.arguments[argument] is None and argument != "strategy"):
         return []
     if argument == "num_threads":
-        return list(dict.fromkeys([2, 3, 4, 6, 8, 16, step.arguments[argument]]))
+        now = step.arguments[argument]
+        return list(dict.fromkeys([2, 3, 4, 6, 8, 16, now if type(now) is int else 2]))
     if argument in SIZE_ARGUMENTS and step.method != "storage_align":
         return _sizes(step.arguments[SIZE_ARGUMENTS[argument]], step.arguments[argument])
     options: list[Any] = []

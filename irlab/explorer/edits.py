@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from irlab import ir
 from irlab.definition.buffers import decl_buffer
 from irlab.definition.tensor import Tensor
-from irlab.driver.samples import named_sizes
+from irlab.driver.samples import cannot_make_up, named_sizes, used_as_indices
 from irlab.errors import ArgumentError
 from irlab.explorer.session import Session
 from irlab.explorer.subject import Subject
@@ -52,10 +53,22 @@ def retarget(session: Session, target: str | Target) -> None:
     session.go(replace(session.plan, target=get_target(target)), f"Target: {target}")
 
 
+def index_inputs(subject: Subject) -> list[Tensor]:
+    """New sizes need made-up inputs, which cannot be had for these."""
+    outputs = [op.outputs[0] for op in subject.lowering.schedule.outputs]
+    return [tensor for tensor in used_as_indices(outputs) if tensor.type.is_integer]
+
+
 def resize(session: Session, sizes: Mapping[str, Any]) -> None:
     subject = session.version.subject
-    named_sizes(subject.lowering.function, sizes)
-    chosen = tuple((subject.size_values | dict(sizes)).items())
+    function, known = subject.lowering.function, subject.origin.values
+    named_sizes(function, sizes)
+    if fixed := index_inputs(subject):
+        raise ArgumentError(
+            cannot_make_up(fixed).problem, "For other sizes, call irlab.explore with other inputs."
+        )
+    scalars = {x.name: known[x] for x in function.params if isinstance(x, ir.Var) and x in known}
+    chosen = tuple((subject.size_values | scalars | dict(sizes)).items())
     title = ", ".join(f"{name} = {value}" for name, value in sizes.items())
     megabytes = argument_bytes(Subject(subject.lowering, sizes=dict(chosen))) >> 20
     if megabytes > max(_MOST_MEGABYTES, argument_bytes(subject) >> 20):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 
+from irlab.checking.reference import before_block
 from irlab.driver.check import CheckResult, Trial, summary
 from irlab.driver.kernel import Kernel
 from irlab.errors import BoundsError, TargetError
 from irlab.explorer.versions import Version, is_made
+from irlab.runtime.cancellation import raise_if_cancelled
 from irlab.runtime.timing import Timing, format_seconds
 
 #: The reference's outputs can be large, so those of only a few sizes and layouts are kept.
@@ -47,14 +49,22 @@ class Result:
 class Meter:
     """Runs versions on shared data, so that the definition is evaluated once for all of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_awaited: Callable[[Hashable], bool]) -> None:
+        """A cancelled run still finishes the definition, if the next run awaits the same data."""
         self._trials: dict[Hashable, Trial] = {}
+        self._is_awaited = is_awaited
 
     def trial(self, version: Version) -> Trial:
         key = data_key(version)
         if key not in self._trials:
             subject = version.subject
-            trial = Trial(subject.lowering, subject.inputs, subject.sizes)
+            token = before_block.set(
+                lambda: None if self._is_awaited(key) else raise_if_cancelled()
+            )
+            try:
+                trial = Trial(subject.lowering, subject.inputs, subject.sizes)
+            finally:
+                before_block.reset(token)
             self._trials = dict([*self._trials.items(), (key, trial)][-_TRIALS_KEPT:])
         return self._trials[key]
 
@@ -76,7 +86,7 @@ class Meter:
         # A GPU's first call also starts its driver, so it says nothing about the kernel.
         if timing.min < _LONG_CALL or kernel.target.is_gpu:
             timing = kernel.benchmark(*arguments, budget=0)
-        return replace(_result(verdict), timing=timing)
+        return replace(_result(verdict, trial), timing=timing)
 
     def settled(self, version: Version, result: Result) -> Result:
         """`result` with a time from many calls, unless one call is already long."""
@@ -114,9 +124,21 @@ def _interpreted(trial: Trial, version: Version, why: str) -> Result:
     if verdict is None:
         return Result(message=f"{why} The inputs are too large to interpret.")
     note = f"{why} Its final IR was checked in the interpreter instead."
-    return Result(True, verdict.max_error, note) if verdict.ok else _result(verdict)
+    result = _result(verdict, trial)
+    return replace(result, message=f"{note} {result.message}".strip()) if verdict.ok else result
 
 
-def _result(verdict: CheckResult) -> Result:
-    message = "" if verdict.ok else f"From the {verdict.stage} stage on: {verdict.message}"
-    return Result(verdict.ok, verdict.max_error, message)
+def _result(verdict: CheckResult, trial: Trial) -> Result:
+    if not verdict.ok:
+        message = f"From the {verdict.stage} stage on: {verdict.message}"
+        return Result(False, verdict.max_error, message)
+    if not verdict.undecided:
+        return Result(True, verdict.max_error)
+    total = sum(expected.values.size for expected in trial.expected)
+    message = (
+        f"{verdict.undecided:,} of {total:,} elements were not compared: "
+        "rounding alone could change them entirely."
+    )
+    if verdict.undecided == total:
+        return Result(message=message)
+    return Result(True, verdict.max_error, message)

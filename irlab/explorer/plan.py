@@ -38,7 +38,7 @@ class Plan:
         return replace(self, off=self.off - {step.key} if on else self.off | {step.key})
 
     def edited(self, step: Step, **changes: object) -> Plan:
-        new = step.edited(**{name: _tensor_of(x) for name, x in changes.items()})
+        new = step.edited(**{name: _as_argument(name, x) for name, x in changes.items()})
         return replace(self, steps=tuple(new if old is step else old for old in self.steps))
 
     def added(self, *steps: Step) -> Plan:
@@ -65,6 +65,13 @@ class Plan:
             (tensor.key, buffer.element_strides, buffer.alignment, buffer.broadcast)
             for tensor, buffer in self.binds.items()
         )
+
+
+def _as_argument(name: str, value: object) -> object:
+    """`value` as the schedule's own method would record it."""
+    if name not in ("axes", "readers"):
+        return _tensor_of(value)
+    return tuple(map(_tensor_of, value if isinstance(value, list | tuple) else [value]))
 
 
 def identity(steps: Sequence[Step]) -> Hashable:

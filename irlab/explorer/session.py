@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from irlab.errors import Error
-from irlab.explorer.measuring import Meter, Result, steady_timing
+from irlab.explorer.measuring import Meter, Result, data_key, steady_timing
 from irlab.explorer.plan import Plan
 from irlab.explorer.runner import Runner
 from irlab.explorer.versions import Resolved, Version, Versions
@@ -77,7 +77,7 @@ class Session:
         #: Why the last run gave no result.
         self.failure: Exception | None = None
         self._baselines: dict[Hashable, Baseline] = {}
-        self._meter, self._runs, self._details = Meter(), Runner(), Runner()
+        self._meter, self._runs, self._details = Meter(self._awaits), Runner(), Runner()
         self._timed_once, self._quiet = threading.Event(), threading.Lock()
         self._baseline_limit = Cancellation()
 
@@ -166,7 +166,7 @@ class Session:
     def close(self) -> None:
         with self.lock:
             self.on_change = lambda _: None
-            self._stop_running()
+            self.cancel()
             self._details.cancel()
         self._runs.wait(1)
         self.versions.clear()
@@ -190,6 +190,9 @@ class Session:
 
     # The rest runs on the other thread.
 
+    def _awaits(self, data: Hashable) -> bool:
+        return bool(self.activity) and data_key(self.version) == data
+
     def _report(self, activity: str = "") -> None:
         with self.lock:
             raise_if_cancelled()
@@ -211,12 +214,21 @@ class Session:
 
     def _first_look(self, version: Version) -> Result:
         try:
+            self._show_sizes(version, self._meter.trial(version).sizes)
             return self._meter.first_look(version)
         except Cancelled:
             raise
         except Exception as error:  # nothing on this thread would show it otherwise
             self.failure = error
             return Result(message=describe(error))
+
+    def _show_sizes(self, version: Version, used: dict[str, int]) -> None:
+        """Only a trial finds out that sizes which nobody chose have to be equal."""
+        with self.lock:
+            if used != version.subject.size_values:
+                version.subject.assume(used)
+                self.versions.sizes = version.subject.sizes
+                self.on_change(True)
 
     def _settle(self, version: Version, record: Record) -> None:
         if record.result and not record.settled:

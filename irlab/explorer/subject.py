@@ -88,6 +88,11 @@ class Subject:
                 point = _with_compact_strides(point, param)
         return point
 
+    def assume(self, sizes: Mapping[str, int]) -> None:
+        """Take these values for the symbolic sizes from now on."""
+        self.sizes = {**(self.sizes or {}), **sizes}
+        vars(self).pop("origin", None)
+
     @property
     def size_values(self) -> dict[str, int]:
         """The value of each symbolic size, by name."""

@@ -131,6 +131,7 @@ class Versions:
                 return self._kept[key]
         inputs, sizes = (None, dict(plan.sizes)) if plan.sizes else (self.inputs, self.sizes)
         subject = Subject(self.lower(plan, s), inputs, sizes, self.step_numbers)
+        _ = subject.origin  # inputs that do not fit are refused before anything has changed
         with self._lock:
             if len(self._kept) >= _VERSIONS_KEPT:
                 self._kept.popitem(last=False)

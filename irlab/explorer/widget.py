@@ -12,6 +12,7 @@ from irlab.driver.kernel import Kernel
 from irlab.driver.lower import Lowering
 from irlab.errors import ArgumentError, Error, ScheduleError
 from irlab.explorer import choices, edits
+from irlab.explorer.copies import copied, copied_inputs
 from irlab.explorer.frame import Download, Frame
 from irlab.explorer.markup import Markup
 from irlab.explorer.measuring import Result
@@ -41,14 +42,16 @@ def explore(
 ) -> Explorer:
     """A widget in which to toggle and edit the steps of `s`, see every stage, and run the kernel.
 
-    It works on its own copy of `s`. `inputs` lists the input arrays in the order of `args`;
-    without it they are made up, at the `sizes` given for symbols. The rest is as for `build`.
+    It works on its own copy of `s`, and of `inputs`: the input arrays in the order of `args`.
+    Without them they are made up, at the `sizes` given for symbols. The rest is as for `build`.
     """
     if not isinstance(s, Schedule):
         raise ScheduleError(f"{s!r} is not a schedule.", "Make one with te.create_schedule(B.op).")
     if not isinstance(binds, Mapping | None):
         raise ArgumentError(f"binds must map tensors to buffers, not be {binds!r}.")
-    versions = Versions(s.copy(), _copied(args), _copied(inputs), sizes, externs)
+    versions = Versions(
+        s.copy(), copied(args), copied_inputs(inputs), copied(sizes), copied(externs)
+    )
     session = Session(versions, Plan(tuple(s.steps), get_target(target), dict(binds or {})))
     widget = Explorer(session)
     session.wait(_OPENING_SECONDS)
@@ -56,10 +59,6 @@ def explore(
         widget.close()
         raise session.failure
     return widget
-
-
-def _copied(values: Any) -> Any:
-    return tuple(values) if isinstance(values, list) else values
 
 
 class Explorer(Frame):

@@ -1,15 +1,18 @@
 """The explorer from Python."""
 
 import gc
+import threading
 import weakref
 
 import numpy as np
 import pytest
 
 import irlab
-from irlab import gallery, ir, te
-from irlab.explorer import versions
-from tests.explorer.user import User, doubled, finish, statuses
+from irlab import gallery, ir, ops, te
+from irlab.checking import folds, reference
+from irlab.explorer import versions, widget
+from irlab.explorer.copies import copied_inputs
+from tests.explorer.user import User, doubled, exploring_example, finish, statuses
 from tests.tools import need_vulkan
 
 
@@ -207,3 +210,130 @@ def test_only_so_many_kernels_are_kept_and_the_rest_are_built_again(monkeypatch)
     assert first() is None
     w.revisit(0)
     assert w.result.ok and "ramp(i.outer*8, 1, 8)" in str(w.lowering)
+
+
+def test_changing_the_inputs_or_sizes_afterwards_changes_no_verdict():
+    a, sizes = np.ones(49, "float32"), {"n": 49}
+    w = irlab.explore(*doubled(te.var("n")), inputs=[a], sizes=sizes)
+    a += 1
+    sizes["m"] = 3
+    w.toggle(1)
+    assert w.result.ok and w.result.max_error == 0
+
+
+def test_the_copy_of_an_input_has_its_strides_and_alignment():
+    a = np.arange(60, dtype="float32").reshape(6, 10)
+    views = [a[1:, ::-3].T, np.broadcast_to(a[2], (7, 10)), a[3, 3, ...]]
+    for view, copy in zip(views, copied_inputs(views), strict=True):
+        np.testing.assert_array_equal(copy, view)
+        assert copy.strides == view.strides and copy.ctypes.data % 64 == view.ctypes.data % 64
+        assert not np.shares_memory(copy, a)
+
+
+def test_a_declaration_that_the_inputs_do_not_fit_changes_nothing():
+    w = irlab.explore(*doubled(te.var("n")), inputs=[np.ones(20, "float32")[::2]])
+    before = w.lowering
+    with pytest.raises(irlab.ArgumentError, match="A's stride"):
+        w.declare("A", "compact")
+    assert w.lowering is before and len(w.history) == 1
+    w.toggle(1)
+    assert w.result.ok
+
+
+def test_the_page_shows_the_sizes_that_ran():
+    A, B = te.placeholder((te.var("n"),), name="A"), te.placeholder((te.var("m"),), name="B")
+    C = A + B
+    s = te.create_schedule(C.op)
+    s[C].split(C.op.axis[0], factor=4)
+    w = irlab.explore(s, [A, B, C])
+    for _ in range(2):
+        assert w.result.ok
+        assert [x["value"] for x in User(w).page.select(".settings input")] == ["19", "19"]
+        w.toggle(0)
+
+
+def test_new_sizes_keep_the_scalar_arguments():
+    n, limit = te.var("n"), te.var("limit", "float32")
+    A = te.placeholder((n,), name="A")
+    B = te.compute((n,), lambda i: te.if_then_else(limit == 2.5, A[i], A[i + 1]), name="B")
+    w = irlab.explore(te.create_schedule(B.op), [A, limit, B], sizes={"limit": 2.5})
+    w.resize(n=5)
+    assert w.result.ok
+
+
+def test_new_sizes_are_refused_where_inputs_cannot_be_made_up():
+    w = exploring_example(gallery.sparse_images()).widget
+    with pytest.raises(irlab.ArgumentError, match="used as indices"):
+        w.resize()
+    assert w.result.ok and len(w.history) == 1
+
+
+@pytest.mark.parametrize(("doubtful", "ok"), [(8, None), (3, True)])
+def test_elements_that_were_not_compared_are_owned_up_to(doubtful, ok):
+    A = te.placeholder((8,), name="A")
+    B = te.compute((8,), lambda i: te.exp(A[i]) < 1, name="B")
+    a = (np.arange(8) >= doubtful).astype("float32")
+    result = irlab.explore(te.create_schedule(B.op), [A, B], inputs=[a]).result
+    assert result.ok is ok and f"{doubtful} of 8 elements were not compared" in result.message
+
+
+def test_one_axis_may_stand_for_a_list_of_them():
+    s, (A, B) = doubled()
+    outer, inner = s[B].leaf_iter_vars
+    s[B].reorder(outer, inner)
+    w = irlab.explore(s, [A, B])
+    w.edit(2, axes=outer)
+    assert str(w.steps[2]) == "s[B].reorder(i_outer)"
+    w.edit(2, axes=None)
+    assert w.steps[2].status == "rejected" and "None is not an axis" in w.steps[2].reason
+
+
+def test_a_double_click_adds_one_step():
+    user = User(irlab.explore(*doubled(n=490)))
+    user.click("+ Add a step")
+    offer = user.page.select_one(".offer")
+    user.send(offer)
+    user.send(offer)
+    assert len(user.widget.steps) == 3 and not user.text("[role=alert]")
+
+
+@pytest.mark.parametrize(("click", "blocks"), [("Cancel", 1), ("checkbox", 16)])
+def test_cancel_stops_the_reference_too_but_a_change_keeps_its_work(monkeypatch, click, blocks):
+    begun, resume, added, add = threading.Event(), threading.Event(), [], folds.Sum.add
+
+    def held_up(*arguments):
+        added.append(add(*arguments))
+        begun.set()
+        resume.wait()
+
+    monkeypatch.setattr(folds.Sum, "add", held_up)
+    monkeypatch.setattr(reference, "BLOCK", 4)
+    monkeypatch.setattr(widget, "_OPENING_SECONDS", 0)
+    B = ops.sum(A := te.placeholder((64,), name="A"))
+    s = te.create_schedule(B.op)
+    s[B].split(B.op.reduce_axis[0], factor=8)
+    user = User(irlab.explore(s, [A, B]))
+    try:
+        assert begun.wait(60)
+        if click == "Cancel":
+            user.send(user.find("Cancel"), wait=False)
+        else:
+            user.send(user.page.select_one("[type=checkbox]"), False, wait=False)
+    finally:
+        resume.set()
+    finish()
+    assert len(added) == blocks
+
+
+@pytest.mark.parametrize(
+    ("position", "change"), [(0, {"num_threads": np.ones(2)}), (1, {"parent": None})]
+)
+def test_the_editor_stays_open_on_a_step_that_was_given_nonsense(position, change):
+    B = ops.sum(A := te.placeholder((4, 64), name="A"), axis=1)
+    s = te.create_schedule(B.op)
+    partial = s.tile_reduction(B, B.op.reduce_axis[0], num_threads=2, strategy="outer_parallel")
+    s[partial].compute_at(s[B], s[B].op.axis[0])
+    user = User(irlab.explore(s, [A, B]))
+    user.click(f"Edit step {position}")
+    user.widget.edit(position, **change)
+    assert user.widget.steps[position].status == "rejected" and "Delete" in user.text(".form")

@@ -58,6 +58,8 @@ class Actions:
         edits.delete(self._session, self._status(token).step)
 
     def add(self, tensor: str, method: str, position: int) -> None:
+        if not self._page.settings.get("adding"):
+            return  # the second half of a double click, whose position now means another step
         offered = editing.offers(self._session, tensor, method)[position]
         # The same offer may be taken again after it was switched off, so each gets a new key.
         s = self._session.version.lowering.schedule.copy()

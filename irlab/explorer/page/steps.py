@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from irlab.driver.samples import used_as_indices
+from irlab.explorer.edits import index_inputs
 from irlab.explorer.highlight import highlight
 from irlab.explorer.markup import Markup, action, button, h, join, prose
 from irlab.explorer.page import editing
@@ -59,10 +59,8 @@ def _target(session: Session) -> Markup:
 
 
 def _sizes(session: Session) -> list[Markup]:
-    """New sizes need made-up inputs, which cannot be had for inputs that are used as indices."""
     subject = session.version.subject
-    outputs = [op.outputs[0] for op in subject.lowering.schedule.outputs]
-    fixed = any(x.type.is_integer for x in used_as_indices(outputs))
+    fixed = bool(index_inputs(subject))
     hint = "Fixed by the inputs, which are used as indices" if fixed else None
 
     def field(name: str, value: int) -> Markup:
