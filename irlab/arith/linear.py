@@ -24,27 +24,29 @@ class Linear:
         self.terms = terms
         self.constant = constant
 
-    def __add__(self, other: Linear | int) -> Linear:
+    def __add__(self, other: Linear | int, sign: int = 1) -> Linear:
         if isinstance(other, int):
-            return Linear(self.terms, self.constant + other)
+            return Linear(self.terms, self.constant + sign * other)
         terms = dict(self.terms)
         for atom, coefficient in other.terms.items():
-            if total := terms.get(atom, 0) + coefficient:
+            if total := terms.get(atom, 0) + sign * coefficient:
                 terms[atom] = total
             else:
                 del terms[atom]
-        return Linear(terms, self.constant + other.constant)
+        return Linear(terms, self.constant + sign * other.constant)
 
     def __neg__(self) -> Linear:
         return self * -1
 
     def __sub__(self, other: Linear | int) -> Linear:
-        return self + -other
+        return self.__add__(other, -1)
 
     def __mul__(self, other: Linear | int) -> Linear:
         if isinstance(other, int):
             terms = {atom: c * other for atom, c in self.terms.items()} if other else {}
             return Linear(terms, self.constant * other)
+        if not other.terms:
+            return self * other.constant
         if len(self.terms) * len(other.terms) > _MOST_TERMS:
             return Linear({Binary("*", self.to_expr(), other.to_expr()): 1})
         result = self * other.constant + Linear(other.terms) * self.constant
@@ -83,14 +85,16 @@ class Linear:
 
     def to_expr(self) -> Expr:
         """Back to an expression: outer loops first, subtractions last."""
-        ordered = sorted(self.terms.items(), key=lambda term: (term[1] < 0, term[0].order))
         constant = self.constant
+        if not self.terms:
+            return Const(constant)
+        ordered = sorted(self.terms.items(), key=lambda term: (term[1] < 0, term[0].order))
         result: Expr = build.ZERO
-        if constant > 0 and (not ordered or ordered[0][1] < 0):
+        if constant > 0 and ordered[0][1] < 0:
             result, constant = Const(constant), 0
         for atom, coefficient in ordered:
-            term = build.mul(atom, abs(coefficient))
-            result = build.add(result, term) if coefficient > 0 else build.sub(result, term)
+            term = atom if coefficient in (1, -1) else build.mul(atom, abs(coefficient))
+            result = build.binary("+" if coefficient > 0 else "-", result, term)
         return build.add(result, constant) if constant >= 0 else build.sub(result, -constant)
 
 
