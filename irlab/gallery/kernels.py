@@ -210,7 +210,8 @@ def softmax(n: int = 512, m: int = 1024, target: str | Target = "host") -> Examp
     for tensor, axis in ((top, j), (total, k), (Y, Y.op.axis[1])):
         _vectorize(s[tensor], axis, 4 * lanes)
     # exp is the slow part, so there is time meanwhile to fetch the next row.
-    s[E].prefetch(X, _vectorize(s[E], E.op.axis[1], lanes), m // lanes)
+    width = min(4 * lanes, 2 * _FLOATS_PER_LINE)
+    s[E].prefetch(X, _vectorize(s[E], E.op.axis[1], width), max(m // width, 1))
     for tensor in (top, E, total):
         s[tensor].compute_at(s[Y], Y.op.axis[0])
     return Example(s, [X, Y], normal((n, m)))

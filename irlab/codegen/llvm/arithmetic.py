@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from irlab.codegen.llvm.casts import cast
-from irlab.codegen.llvm.code import Value, spell, suffix
+from irlab.codegen.llvm.casts import bits_of, cast, is_nan
+from irlab.codegen.llvm.code import Value, bits_type, spell, suffix
 from irlab.codegen.llvm.vectors import extract
 from irlab.ir.expr import COMPARISONS
 from irlab.ir.types import FLOAT16, FLOAT32
@@ -49,11 +49,12 @@ def horizontal(op: str, pieces: Sequence[Value]) -> Value:
     """All lanes of `pieces`, which come widest first, combined by folding halves together."""
     total = pieces[0]
     for piece in pieces[1:]:
-        total = binary(op, _fold(op, total, piece.type.lanes), piece)
-    return _fold(op, total, 1)
+        total = binary(op, fold(op, total, piece.type.lanes), piece)
+    return fold(op, total, 1)
 
 
-def _fold(op: str, value: Value, lanes: int) -> Value:
+def fold(op: str, value: Value, lanes: int) -> Value:
+    """`value`, its halves combined until it has no more than `lanes`."""
     if value.type.kind == "bool" and value.type.lanes > lanes == 1 and op != "+":
         name = "and" if op in ("&", "min") else "or"
         reduce = f"llvm.vector.reduce.{name}.{suffix(value.type)}"
@@ -66,8 +67,13 @@ def _fold(op: str, value: Value, lanes: int) -> Value:
 
 def _extreme(op: str, a: Value, b: Value) -> Value:
     """The lesser or the greater float, or NaN if either is. Of 0.0 and -0.0, either may win."""
-    # x86's instruction keeps a NaN in one operand, and LLVM tests the other, which it is given
-    # first. That is `b`, so as to be off the critical path when `a` is an accumulator.
+    target = a.code.target
+    if target.architecture == "x86_64" and not target.has("avx512f") and a.type.lanes > 1:
+        # x86's instruction gives `a` if either is NaN. Where `b` is, all ones make a NaN too.
+        chosen = (b < a if op == "min" else b > a).choose(b, a)
+        return (bits_of(chosen) | is_nan(b).to("sext", bits_type(a.type))).to("bitcast", a.type)
+    # LLVM tests the operand that it is given first. That is `b`, so as to be off the critical path
+    # when `a` is an accumulator.
     return a.code.emit(
         a.type, f"call nsz {spell(a.type)} @llvm.{op}imum.{suffix(a.type)}({b}, {a})"
     )

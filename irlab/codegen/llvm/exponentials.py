@@ -1,9 +1,10 @@
-"""`exp`, `log` and the functions built on them, as formulas without branches or calls."""
+"""`exp`, `log` and the functions built on them, as formulas without calls."""
 
 from __future__ import annotations
 
 import math
 
+from irlab.codegen.llvm.arithmetic import fold
 from irlab.codegen.llvm.casts import bits_of, cast, is_nan
 from irlab.codegen.llvm.code import Value
 from irlab.codegen.llvm.floats import (
@@ -21,7 +22,8 @@ from irlab.codegen.llvm.floats import (
     rounder,
     to_whole,
 )
-from irlab.ir.types import FLOAT64, INT32
+from irlab.codegen.llvm.vectors import all_lanes, concatenate, extract
+from irlab.ir.types import FLOAT64, INT32, Type
 
 # By float width: ln 2 in two parts. The first is short, so its product with an exponent is exact.
 _LN2 = {
@@ -47,16 +49,23 @@ _SCALED_ERFC = {
 
 def exp(x: Value, correction: Value | None = None) -> Value:
     """With x = n ln 2 + r, this is 2^n exp(r). A float64 `x` may come with a tiny `correction`."""
-    high, low = _LN2[x.type.bits]
-    x = clamp(x, *_EXP_RANGE[x.type.bits])
-    n, exponent = _multiple_of_ln2(x, 2 * exponent_bias(x))
-    r = multiply_add(n, -high, x)
-    if x.type.bits == 32:
-        return _scale(polynomial(multiply_add(n, -low, r), _EXP_FLOAT32), n, exponent)
-    r, r_error = exact_sum(r, multiply_add(n, -low, correction or 0))
-    linear, linear_error = exact_sum(r.like(1), r)
-    rest = multiply_add(r * r, _exp_series(r), multiply_add(r_error, linear, linear_error))
-    return _scale(linear + rest, n, exponent)
+    code, limits = x.code, _EXP_RANGE[x.type.bits]
+    if code.target.has("avx512f") and x.type.nbytes >= 64:
+        near_one, n, _ = _exp_in_parts(clamp(x, *limits), correction)
+        return _scale_by_instruction(near_one, n)
+    if x.type.lanes == 1:  # without branches, so that LLVM can move it out of a loop
+        near_one, _, exponent = _exp_in_parts(clamp(x, *limits), correction)
+        return _scale_in_two_steps(near_one, exponent)
+    # Nearly always the result is a normal number. Then a shorter way gives the same bits.
+    is_usual = _all_smaller(x, (exponent_bias(x) - 2) * math.log(2))
+    within = code.either(is_usual, lambda: x, lambda: clamp(x, *limits), likely=True)
+    near_one, _, exponent = _exp_in_parts(within, correction)
+    return code.either(
+        is_usual,
+        lambda: (bits_of(near_one) + (exponent << fraction_bits(x))).to("bitcast", x.type),
+        lambda: _scale_in_two_steps(near_one, exponent),
+        likely=True,
+    )
 
 
 def sigmoid(x: Value) -> Value:
@@ -68,9 +77,9 @@ def tanh(x: Value) -> Value:
     """From exp(2x) - 1, which is summed without its leading 1 so that small values survive."""
     high, low = _LN2[x.type.bits]
     doubled = at_most(x.intrinsic("fabs"), 20) * 2
-    n, exponent = _multiple_of_ln2(doubled, exponent_bias(x))
+    n, exponent = _multiple_of_ln2(doubled)
     r = multiply_add(n, -low, multiply_add(n, -high, doubled))
-    scale = power_of_two(exponent, x)
+    scale = power_of_two(exponent + exponent_bias(x), x)
     less_one = multiply_add(scale, multiply_add(r * r, _exp_series(r), r), scale - 1)
     return (less_one / (less_one + 2)).intrinsic("copysign", x)
 
@@ -128,19 +137,47 @@ def _exp_series(r: Value) -> Value:
     return polynomial(r, [1 / math.factorial(k) for k in range(2, 8 if r.type.bits == 32 else 14)])
 
 
-def _multiple_of_ln2(x: Value, bias: int) -> tuple[Value, Value]:
-    """The integer n nearest to x / ln 2: as a float, and plus `bias` in an integer's low bits."""
-    shifted = multiply_add(x, math.log2(math.e), rounder(x) + bias)
-    return shifted - (rounder(x) + bias), bits_of(shifted)
+def _multiple_of_ln2(x: Value) -> tuple[Value, Value]:
+    """The integer n nearest to x / ln 2: as a float, and in an integer's low bits."""
+    shifted = multiply_add(x, math.log2(math.e), rounder(x))
+    return shifted - rounder(x), bits_of(shifted)
 
 
-def _scale(x: Value, n: Value, twice_biased: Value) -> Value:
-    """x * 2^n, in two steps because 2^n itself may be out of range."""
-    if x.code.target.has("avx512f") and x.type.nbytes == 64:
-        scalef = f"llvm.x86.avx512.mask.scalef.{'ps' if x.type.bits == 32 else 'pd'}.512"
-        return x.code.call(x.type, scalef, [x, n, x, f"i{x.type.lanes} -1", "i32 4"])
-    half = twice_biased.apply("lshr", 1)
-    return x * power_of_two(half, x) * power_of_two(twice_biased - half, x)
+def _exp_in_parts(x: Value, correction: Value | None) -> tuple[Value, Value, Value]:
+    """exp(r), and n in both its forms."""
+    high, low = _LN2[x.type.bits]
+    n, exponent = _multiple_of_ln2(x)
+    r = multiply_add(n, -high, x)
+    if x.type.bits == 32:
+        return polynomial(multiply_add(n, -low, r), _EXP_FLOAT32), n, exponent
+    r, r_error = exact_sum(r, multiply_add(n, -low, correction or 0))
+    linear, linear_error = exact_sum(r.like(1), r)
+    rest = multiply_add(r * r, _exp_series(r), multiply_add(r_error, linear, linear_error))
+    return linear + rest, n, exponent
+
+
+def _all_smaller(x: Value, bound: float) -> Value:
+    """Whether every lane is less than `bound` in size. As bits, NaN is the largest size of all."""
+    register = x.code.target.vector_bytes // x.type.element.nbytes
+    unsigned = x.to("bitcast", Type("uint", x.type.bits))
+    largest = fold("max", unsigned + unsigned, register) >> 1  # doubling drops the sign
+    return all_lanes(largest.to("bitcast", x.type) < bound)
+
+
+def _scale_in_two_steps(x: Value, exponent: Value) -> Value:
+    """x * 2^n, where 2^n itself may be out of range."""
+    half, bias = exponent >> 1, exponent_bias(x)
+    return x * power_of_two(half + bias, x) * power_of_two(exponent - half + bias, x)
+
+
+def _scale_by_instruction(x: Value, n: Value) -> Value:
+    """x * 2^n, a register at a time."""
+    scalef = f"llvm.x86.avx512.mask.scalef.{'ps' if x.type.bits == 32 else 'pd'}.512"
+    lanes, parts = 512 // x.type.bits, []
+    for first in range(0, x.type.lanes, lanes):
+        part, by = extract(x, first, lanes), extract(n, first, lanes)
+        parts.append(x.code.call(part.type, scalef, [part, by, part, f"i{lanes} -1", "i32 4"]))
+    return concatenate(parts)
 
 
 def _split_exponent(x: Value) -> tuple[Value, Value]:

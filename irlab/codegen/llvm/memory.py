@@ -132,8 +132,14 @@ class Access:
             return self.in_registers or not target.has("v")
         if all(self.live):
             return True
-        slow_masked_store = is_store and target.has("avx") and not target.has("avx512f")
-        return not self.in_registers and (slow_masked_store or not self._has_masks())
+        return not self.in_registers and not self._has_quick_masks(is_store)
+
+    def _has_quick_masks(self, is_store: bool) -> bool:
+        """Before AVX-512, a masked store takes AMD's CPUs as long as a dozen plain ones."""
+        target = self.code.target
+        return self._has_masks() and not (
+            is_store and target.has("avx") and not target.has("avx512f")
+        )
 
     def _has_masks(self) -> bool:
         target = self.code.target
@@ -225,8 +231,8 @@ class Access:
     ) -> Value:
         if self.lanes == 1:
             return self.code.either(mask, plain, lambda: nothing)
-        if self.is_contiguous and not self._has_masks():
-            # LLVM will branch on each lane, so first try for the usual case.
+        if self.is_contiguous and not self._has_quick_masks(is_store=nothing is None):
+            # The mask is slow, or LLVM will branch on each lane. So first try for the usual case.
             return self.code.either(all_lanes(mask), plain, masked, likely=True)
         return masked() or mask
 

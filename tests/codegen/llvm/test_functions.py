@@ -138,6 +138,24 @@ def test_a_result_does_not_depend_on_the_lane_count(dtype, target):
     np.testing.assert_array_equal(scalar, vector)
 
 
+@hand.on_every_runnable_target
+@pytest.mark.parametrize("dtype", FLOATS[1:])
+def test_exp_is_the_same_whichever_way_its_neighbours_send_it(dtype, target):
+    info = np.finfo(dtype)
+    edges = np.log([info.smallest_subnormal, info.smallest_normal, info.max])
+    x = np.concatenate(
+        [sign * edge + np.linspace(-3, 3, 960) for edge in edges for sign in (1, -1)]
+    )
+    x = x.astype(dtype)
+    mixed = x.copy()
+    mixed[5::8] = np.resize([np.nan, -np.inf, np.inf, -info.max], len(x) // 8)
+    for lanes in (1, 8, 32):
+        (alone,), (beside,) = (hand.mapped([call("exp")], [y], lanes, target) for y in (x, mixed))
+        assert worst_error("exp", alone, x) <= allowed("exp", dtype)
+        assert worst_error("exp", beside, mixed) <= allowed("exp", dtype)
+        np.testing.assert_array_equal(alone[x == mixed], beside[x == mixed])
+
+
 @pytest.mark.parametrize("target", hand.CPU_TARGETS)
 def test_no_function_calls_the_c_library(target):
     formulas = [*map(call, UNARY), lambda x: ir.Call("power", (x, x))]
