@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from irlab import ir
 from irlab.ir import Body, LoopKind, build
-from irlab.ir.visit import map_bodies
+from irlab.ir.visit import map_bodies, names_used
 from irlab.lowering.context import Context
 
 #: A thread's stack may be as small as 512 KiB.
@@ -26,7 +26,15 @@ class _Placer:
         """`body`, which one thread runs, with its allocations moved out of its loops."""
         found: dict[ir.Buffer, ir.Allocate] = {}
         rest = self._without_allocations(body, found)
-        return (*map(self._placed, found.values()), *rest)
+        placed = [self._placed(allocate) for allocate in found.values()]
+        result: list[ir.Stmt] = [x for x in placed if x.space == "stack"]
+        # Heap memory is held only from its first use to its last, so later stages can reuse it.
+        waiting = [x for x in placed if x.space == "heap"]
+        for stmt in rest:
+            used = names_used((stmt,)) if waiting else set()
+            result += [*(x for x in waiting if x.buffer in used), stmt]
+            waiting = [x for x in waiting if x.buffer not in used]
+        return tuple(result)
 
     def _without_allocations(self, body: Body, found: dict[ir.Buffer, ir.Allocate]) -> Body:
         result = []

@@ -8,9 +8,11 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, wraps
+from importlib import resources
 from typing import Any, TypeVar
 
 from irlab.codegen.llvm import platform
+from irlab.codegen.llvm.abi import SCRATCH_FUNCTIONS
 from irlab.codegen.llvm.compile import optimized_module
 from irlab.codegen.llvm.kernel import Source
 from irlab.errors import TargetError
@@ -47,7 +49,7 @@ class Library:
 
 
 def load(source: Source) -> Library:
-    """Compile `source` for this machine, and link it to its externs and to the thread pool."""
+    """Compile `source` for this machine, and link it to its externs and to irlab's runtime."""
     from irlab.codegen.llvm import machine
 
     externs = source.externs
@@ -58,6 +60,8 @@ def load(source: Source) -> Library:
             imports[name] = _needed_by_extern(name)
     if source.uses_pool:
         imports["irlab.parallel_for"] = _pool().address("irlab.parallel_for")
+    if source.uses_heap:
+        imports |= {name: _scratch().address(name) for name in SCRATCH_FUNCTIONS}
     code = machine.object_code(optimized_module(source), source.target)
     try:
         return Library(code, [source.entry], imports, owners=tuple(externs.foreign.values()))
@@ -114,6 +118,12 @@ def _pool() -> Library:
         threads = ctypes.c_int32.from_address(pool.address("irlab.threads"))
         threads.value = len(os.sched_getaffinity(0))
     return pool
+
+
+@once
+def _scratch() -> Library:
+    text = resources.files(__package__).joinpath("scratch.ll").read_text("utf-8")
+    return load_runtime(text, SCRATCH_FUNCTIONS, {})
 
 
 @lru_cache(maxsize=1)

@@ -12,6 +12,9 @@ from enum import IntEnum
 from irlab import ir
 from irlab.ir.types import Type
 
+#: What a JIT kernel calls in place of `malloc` and `free`. They are in runtime/scratch.ll.
+SCRATCH_FUNCTIONS = ("irlab.allocate", "irlab.release")
+
 
 class Status(IntEnum):
     """How a kernel ended. Exported kernels return only the first four."""

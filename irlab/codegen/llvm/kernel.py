@@ -31,6 +31,7 @@ class Source:
     externs: Externs
     failures: tuple[ir.Check | ir.Allocate, ...] = ()
     uses_pool: bool = False
+    uses_heap: bool = False
 
 
 def emit_kernel(
@@ -57,8 +58,8 @@ def emit_kernel(
         _refuse_long_work(entry, work.at_run_time(function.body))
         entry.outline("body", function.body)
         entry.finish([frame, entry.record], linkage="")
-    failures = tuple(unit.failures)
-    return Source(unit.text(), entry.symbol, target, unit.externs, failures, unit.uses_pool)
+    failures, needs = tuple(unit.failures), (unit.uses_pool, unit.uses_heap)
+    return Source(unit.text(), entry.symbol, target, unit.externs, failures, *needs)
 
 
 def run_prologue(entry: Routine, prologue: ir.Body) -> None:

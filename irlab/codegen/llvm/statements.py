@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 from irlab import ir
 from irlab.codegen.llvm import platform
@@ -11,6 +10,7 @@ from irlab.codegen.llvm.abi import FAILURE_SLOT, NUMBERS_SLOT, STOP_SLOT, Status
 from irlab.codegen.llvm.casts import cast
 from irlab.codegen.llvm.code import LIKELY, Code, Value, spell
 from irlab.codegen.llvm.expressions import Expressions
+from irlab.codegen.llvm.heap import Heap, last_uses
 from irlab.codegen.llvm.memory import array_type
 from irlab.codegen.llvm.unit import Unit
 from irlab.codegen.llvm.work import Work
@@ -45,7 +45,7 @@ class Routine(Expressions):
         self.code.location = unit.location(symbol, None)
         (self._exit,) = self.code.labels("exit")
         self._endings: list[tuple[Value, str]] = []
-        self._heap_slots: list[Value] = []
+        self._heap = Heap(unit, self.code, has_runtime=supervised)
         self._streams = False
 
     def finish(
@@ -56,8 +56,7 @@ class Routine(Expressions):
         self._leave(code.constant(Status.OK, ir.INT32))
         code.begin(self._exit)
         status = code.phi(self._endings)
-        for slot in self._heap_slots:
-            code.do(f"call void @free({code.load(slot, ir.POINTER)})")
+        self._heap.release_all()
         if self._streams and code.target.has_streaming_stores:
             code.do("call void @llvm.x86.sse.sfence()")  # streaming stores are not ordered
         code.do(f"ret {status}")
@@ -83,11 +82,13 @@ class Routine(Expressions):
 
     def run(self, body: ir.Body) -> None:
         """Emit `body` in the present scope."""
-        outer_location = self.code.location
-        for stmt in body:
+        outer_location, finished = self.code.location, last_uses(body)
+        for position, stmt in enumerate(body):
             self.code.location = self.unit.location(self.symbol, stmt)
             self.begin_statement(*expressions(stmt))
             self._statement(stmt)
+            for buffer in finished.get(position, ()):
+                self._heap.release(buffer)
         self.code.location = outer_location
 
     def outline(self, role: str, body: ir.Body) -> None:
@@ -257,10 +258,9 @@ class Routine(Expressions):
 
     def _allocate(self, stmt: ir.Allocate) -> None:
         code, buffer = self.code, stmt.buffer
-        count = build.mul(build.element_count(buffer), buffer.type.lanes)
-        constant = build.as_int(count)
+        constant = build.as_int(build.mul(build.element_count(buffer), buffer.type.lanes))
         if stmt.space not in ("register", "stack") or constant is None:
-            self.scope[buffer] = self._allocate_on_heap(stmt, count)
+            self.scope[buffer] = self._allocate_on_heap(stmt)
             return
         constant = max(constant, 0)
         # A masked access to registers reads the whole vector, so there is room for one more.
@@ -272,33 +272,12 @@ class Routine(Expressions):
             size = constant * buffer.type.element.nbytes
             code.do(f"call void @llvm.memset.p0.i64({pointer}, i8 0, i64 {size}, i1 false)")
 
-    def _allocate_on_heap(self, stmt: ir.Allocate, count: ir.Expr) -> Value:
-        code, buffer, size_type = self.code, stmt.buffer, platform.size_type(self.code.target)
-        self.unit.declare(f"declare noalias ptr @malloc({spell(size_type)})")
-        self.unit.declare("declare void @free(ptr)")
-        # The slot owns the memory: it is freed on the way out, or when this statement runs again.
-        slot = code.alloca(f"{buffer.name}.memory", "ptr", start="null")
-        self._heap_slots.append(slot)
-        code.do(f"call void @free({code.load(slot, ir.POINTER)})")
-
-        # In floating point, the product of the extents cannot wrap round to something small.
-        extents = [cast(self.value(x).intrinsic("smax", 0), ir.FLOAT64) for x in buffer.extents]
-        estimate = reduce(Value.__mul__, extents, code.constant(buffer.type.nbytes, ir.FLOAT64))
-        size = (estimate > 0).choose(self.value(count) * buffer.type.element.nbytes, 0)
-        most = 1 << min(size_type.bits - 1, 48)
-        possible = (estimate < most) & (size >= 0) & (size < most)
-        null = Value(code, "null", ir.POINTER)
-        request = cast(size + _alignment(buffer), size_type)
-        memory = code.either(
-            possible, lambda: code.call(ir.POINTER, "malloc", [request]), lambda: null
-        )
-        code.store(memory, slot)
-        self.require(
-            memory.compare("!=", null), Status.OUT_OF_MEMORY, lambda: self._report(stmt, ())
-        )
-        return code.advance(
-            memory, -memory.to("ptrtoint", ir.INDEX) & _alignment(buffer) - 1, _BYTE
-        )
+    def _allocate_on_heap(self, stmt: ir.Allocate) -> Value:
+        alignment = _alignment(stmt.buffer)
+        memory = self._heap.allocate(stmt.buffer, alignment, self.value)
+        address = memory.to("ptrtoint", ir.INDEX)
+        self.require(address.compare("!=", 0), Status.OUT_OF_MEMORY, lambda: self._report(stmt, ()))
+        return self.code.advance(memory, -address & alignment - 1, _BYTE)
 
     def _report(self, stmt: ir.Check | ir.Allocate, numbers: Sequence[ir.Expr]) -> None:
         """Say in the call's record what failed, unless another thread got there first."""

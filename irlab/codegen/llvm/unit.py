@@ -22,6 +22,9 @@ _DEBUG_METADATA = (
 _FIRST_FREE_METADATA = 5
 #: Math functions are inlined up to this many instructions in all, and after that they are called.
 _MOST_INLINED = 4000
+#: A formula is one long chain of steps. Taking this many registers through it side by side gives
+#: the CPU something to do while it waits for each.
+_INTERLEAVED = 4
 
 
 class Unit:
@@ -37,7 +40,7 @@ class Unit:
         self.lines = lines
         #: The statements that can fail. A `CallRecord` names one by its position, from 1.
         self.failures: list[ir.Check | ir.Allocate] = []
-        self.uses_pool = False
+        self.uses_pool = self.uses_heap = False
         self._symbols = Names()
         self._declarations: dict[str, None] = {}
         self._definitions: list[str] = []
@@ -78,9 +81,9 @@ class Unit:
         """One of the IR's math functions. A long formula is written once for each type."""
         if name in functions.SHORT:
             return functions.apply(name, args)
-        # A register at a time, so that the formula's size says what inlining it will cost.
         type = args[0].type
-        most = self.target.vector_bytes // max(type.element.nbytes, 4)
+        register = self.target.vector_bytes // max(type.element.nbytes, 4)
+        most = _INTERLEAVED * register
         if type.lanes > most:
             parts = [[extract(x, n, most) for x in args] for n in range(0, type.lanes, most)]
             return concatenate([self.call_math(name, part) for part in parts])
@@ -90,7 +93,7 @@ class Unit:
             params = [code.named("x", type) for _ in args]
             code.do(f"ret {functions.apply(name, params)}")
             self.define(code, f"internal {spell(type)} @{symbol}({', '.join(map(str, params))})")
-            self._formula_sizes[symbol] = code.size
+            self._formula_sizes[symbol] = code.size * max(type.lanes // register, 1)
         self._inlined += self._formula_sizes[symbol]
         inline = " alwaysinline" if self._inlined <= _MOST_INLINED else ""
         operands = ", ".join(map(str, args))

@@ -11,14 +11,13 @@ from collections.abc import Collection
 from functools import reduce
 
 from irlab import ir
+from irlab.arith.ranges import ANYTHING, Range, range_from_operands
 from irlab.ir.build import as_int, binary, cast, const
 from irlab.ir.visit import bodies, expressions, subexpressions
 
-Range = tuple[float, float]
 #: For each variable bound inside the code, a bound on its absolute value, if there is one.
 _Sizes = dict[ir.Var, ir.Expr | None]
 
-_ANYTHING: Range = (-math.inf, math.inf)
 _MATH_COST, _FMOD_COST, _EXTERN_COST = 32, 256, 1024
 
 
@@ -104,30 +103,8 @@ def _length(start: ir.Expr, stop: ir.Expr) -> float:
 def _range(expr: ir.Expr, ranges: dict[ir.Expr, Range]) -> Range:
     """Constant bounds on an index."""
     if expr.type != ir.INDEX or expr.size > 100:
-        return _ANYTHING
-    if not isinstance(expr, ir.Binary):
-        return (
-            (expr.value, expr.value) if isinstance(expr, ir.Const) else ranges.get(expr, _ANYTHING)
-        )
-    (a_low, a_high), (b_low, b_high) = _range(expr.a, ranges), _range(expr.b, ranges)
-    by_positive_constant = b_low == b_high > 0
-    match expr.op:
-        case "+":
-            return a_low + b_low, a_high + b_high
-        case "-":
-            return a_low - b_high, a_high - b_low
-        case "*":
-            corners = [a and b and a * b for a in (a_low, a_high) for b in (b_low, b_high)]
-            return min(corners), max(corners)
-        case "min":
-            return min(a_low, b_low), min(a_high, b_high)
-        case "max":
-            return max(a_low, b_low), max(a_high, b_high)
-        case "//" | "truncdiv" if by_positive_constant:
-            return a_low / b_low - 1, a_high / b_low + 1
-        case "%" | "truncmod" if by_positive_constant:
-            return -b_low, b_low
-    return _ANYTHING
+        return ANYTHING
+    return ranges.get(expr) or range_from_operands(expr, lambda operand: _range(operand, ranges))
 
 
 def _size(expr: ir.Expr, sizes: _Sizes) -> ir.Expr | None:

@@ -1,0 +1,98 @@
+"""Heap intermediates: freed after their last use, and kept between calls within a limit."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import irlab
+from irlab import te
+
+resource = pytest.importorskip("resource")
+
+
+def chain(stages):
+    """Each stage reverses the one before and adds 1, which cannot be done in place."""
+    n = te.size_var("n")
+    tensors = [te.placeholder((n,), name="A")]
+    for number in range(stages):
+        tensors.append(te.compute((n,), lambda i: tensors[-1][n - 1 - i] + 1, name=f"T{number}"))
+    return irlab.build(te.create_schedule(tensors[-1].op), [tensors[0], tensors[-1]])
+
+
+def in_a_new_process(measure):
+    script = f"from {__name__} import *; print({measure.__name__}())"
+    root = Path(__file__).parents[2]
+    return float(subprocess.check_output([sys.executable, "-c", script], cwd=root))
+
+
+def status_megabytes(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def peak_of_a_long_chain():
+    kernel, a, out = chain(12), np.ones(10 << 20, "float32"), np.ones(10 << 20, "float32")
+    kernel(a[:9], out[:9])
+    before = status_megabytes("VmRSS")
+    kernel(a, out)
+    assert (out == 13).all()
+    return status_megabytes("VmHWM") - before
+
+
+def kept_after_many_sizes():
+    kernel, a, out = chain(4), np.ones(12 << 20, "float32"), np.ones(12 << 20, "float32")
+    kernel(a[:9], out[:9])
+    before = status_megabytes("VmRSS")
+    for n in (1000, 1 << 18, 1 << 20, 3 << 20, 7 << 20, 12 << 20):
+        kernel(a[:n], out[:n])
+    return status_megabytes("VmRSS") - before
+
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@on_linux
+def test_a_long_chain_holds_two_intermediates_at_a_time():
+    assert 70 < in_a_new_process(peak_of_a_long_chain) < 110  # each is 40 MB, and there are 11
+
+
+@on_linux
+def test_what_is_kept_between_calls_is_limited():
+    assert in_a_new_process(kept_after_many_sizes) < 64  # keeping everything would be 186
+
+
+def test_later_calls_touch_no_new_pages():
+    kernel, a = chain(8), np.ones(1 << 18, "float32")
+    out = kernel(a)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(50):
+        kernel(a, out)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 500  # or 256 a stage
+
+
+def test_a_tensor_that_is_read_again_later_outlives_the_stages_between():
+    A = te.placeholder((1 << 16,), name="A")
+    first = last = te.compute(A.shape, lambda i: A[i] * 3, name="first")
+    for _ in range(4):
+        last = te.compute(A.shape, lambda i, x=last: x[i] + 1)
+    out = te.compute(A.shape, lambda i: first[i] * last[i], name="out")
+    a = np.arange(1 << 16, dtype="float32") % 100
+    result = irlab.build(te.create_schedule(out.op), [A, out])(a)
+    np.testing.assert_array_equal(result, 3 * a * (3 * a + 4))
+
+
+def test_threads_never_share_a_block():
+    kernel = chain(6)
+
+    def work(seed):
+        rng = np.random.default_rng(seed)
+        for _ in range(200):
+            a = rng.integers(0, 1000, rng.integers(0, 60_000)).astype("float32")
+            np.testing.assert_array_equal(kernel(a), a + 6)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(4)))
