@@ -18,6 +18,7 @@ from irlab.errors import (
 )
 from irlab.lowering.accesses import Access
 from irlab.lowering.remarks import Fix, Remark
+from irlab.runtime.cancellation import Cancellation, Cancelled
 from irlab.runtime.timing import Timing
 from irlab.schedule.passes import Pass
 from irlab.targets import Target, get_target
@@ -31,10 +32,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Access", "ArgumentError", "Bounds", "BoundsError", "CheckResult", "DefinitionError", "Error",
-    "Fix", "Kernel", "Lowering", "Pass", "Remark", "ScheduleError", "Snapshot", "Target",
-    "TargetError", "Timing", "build", "check", "compat", "explore", "gallery", "get_target", "ir",
-    "lower", "ops", "sweep", "te", "to_linalg", "to_transform",
+    "Access", "ArgumentError", "Bounds", "BoundsError", "Cancellation", "Cancelled", "CheckResult",
+    "DefinitionError", "Error", "Fix", "Kernel", "Lowering", "Pass", "Remark", "ScheduleError",
+    "Snapshot", "Target", "TargetError", "Timing", "build", "check", "compat", "explore", "gallery",
+    "get_target", "ir", "lower", "ops", "sweep", "te", "to_linalg", "to_transform",
 ]  # fmt: skip
 
 #: What `import irlab` leaves until it is first used, and the module that has it.

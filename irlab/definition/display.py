@@ -8,6 +8,8 @@ from typing import Any
 class Displayed:
     """Gives a class its rich display. The drawing code is loaded when a notebook first asks."""
 
+    __slots__ = ()
+
     def _repr_mimebundle_(self: Any, **_: object) -> Any:
         from irlab.explorer.display import mimebundle
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from irlab.codegen.llvm.compile import optimized_module
 from irlab.codegen.llvm.kernel import Source, emit_kernel
+from irlab.definition.display import Displayed
 from irlab.errors import TargetError
 from irlab.runtime.arguments import Bound, bind
 from irlab.runtime.executable import Executable
@@ -52,7 +53,7 @@ def compile_lowering(lowering: Lowering) -> Kernel:
     return Kernel(lowering)
 
 
-class Kernel:
+class Kernel(Displayed):
     """A compiled computation.
 
     Call it with one value for each of `args` to write the outputs in place, or with the inputs
@@ -105,11 +106,6 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return compile_lowering, (self.lowering,)
-
-    def _repr_mimebundle_(self, **_: object) -> Any:
-        from irlab.explorer.display import mimebundle
-
-        return mimebundle(self)
 
     @cached_property
     def _source(self) -> Source:
