@@ -53,3 +53,6 @@ def test_a_stopped_sweep_shows_its_plot_and_opens_a_point(lab):
     page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     saved = lab.open("sweep.ipynb")
     expect(saved.get_by_role("button", name="factor=16:")).to_be_visible()
+    saved.context.close()
+    # JupyterLab itself logs, sooner or later, that the saved widget has no model.
+    lab.errors[:] = [error for error in lab.errors if "widget model not found" not in error]
