@@ -22,7 +22,8 @@ __all__ = ["TARGET_NAMES", "Target", "get_target"]
 class Target:
     """A kind of machine: LLVM's names for it, and what a schedule needs to know about it.
 
-    `cpu` and `features` say which instructions may be used; `tune` only whose timings to assume.
+    `get_target` makes one. `cpu` and `features` say which instructions may be used; `tune` only
+    whose timings to assume.
     """
 
     name: str
@@ -187,6 +188,11 @@ def get_target(spec: str | Target = "host") -> Target:
     If the environment variable `IRLAB_HOST` names a target that runs here, "host" means that.
     """
     if isinstance(spec, Target):
+        if spec != _target(spec.name, ""):
+            raise TargetError(
+                f"{spec!r} was not made by get_target on this machine.",
+                'Name it instead, as in get_target("llvm -mcpu=skylake").',
+            )
         return spec
     if not isinstance(spec, str):
         raise TargetError(f"A target is a name, not {spec!r}.", _suggest("", TARGET_NAMES))

@@ -98,3 +98,9 @@ def test_a_kernel_for_another_machine_can_be_read_but_not_run():
     for use in (kernel, kernel.benchmark):
         with pytest.raises(TargetError, match="cannot run code for wasm-simd"):
             use(np.ones(4, "float32"))
+
+
+@pytest.mark.parametrize("name", ["mine", "x86-avx2"])
+def test_a_target_made_by_hand_never_reaches_llvm(name):
+    with pytest.raises(TargetError, match=name):
+        get_target(targets.Target(name, "x86_64-unknown-linux-gnu", "skylak"))

@@ -1,6 +1,7 @@
 """Mistakes that tensor compilers are known to make with vectors, values, memory and calls."""
 
 import html
+import sys
 import threading
 
 import numpy as np
@@ -254,3 +255,37 @@ def test_a_scalar_loop_stays_scalar_and_is_timed_with_its_spread():
     timing = kernel.benchmark(a, b, budget=0.01)
     assert 0 < timing.min <= timing.median
     np.testing.assert_array_equal(b, a * 2)
+
+
+@pytest.mark.parametrize("k", [sys.maxsize, -sys.maxsize, -sys.maxsize - 1, 5])
+def test_a_vector_of_indices_compares_with_any_scalar(k):
+    limit = te.var("limit")
+    B = te.compute(
+        (16,), lambda i: te.if_then_else(i > limit, 1, 0) + te.if_then_else(i - 1 < limit, 2, 0)
+    )
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], factor=8)[1])
+    assert irlab.build(s, [limit, B])(k).tolist() == [(i > k) + 2 * (i - 1 < k) for i in range(16)]
+
+
+@pytest.mark.parametrize("sizes", [((1 << 62) + 1, 4), (1 << 32, 1 << 32)])
+def test_an_extent_that_would_wrap_round_is_refused(sizes):
+    n, m = te.var("n"), te.var("m")
+    A, k = te.placeholder((n * m,), name="A"), te.reduce_axis((0, n), name="k")
+    total = te.compute((), lambda: te.sum(A[k * m], axis=k), name="total")
+    kernel = irlab.build(te.create_schedule(total.op), [n, m, A, total])
+    assert kernel(3, 2, np.arange(6, dtype="float32")) == 6
+    wrapped = np.ones(sizes[0] * sizes[1] % (1 << 64), "float32")
+    with pytest.raises(irlab.ArgumentError, match=r"shape of A, m\*n is too large"):
+        kernel(*sizes, wrapped, np.empty((), "float32"))
+
+
+def test_masked_elements_and_keyword_arguments_are_refused():
+    A = te.placeholder((2,), name="A")
+    B = te.compute((2,), lambda i: A[i] + 1, name="B")
+    kernel = irlab.build(te.create_schedule(B.op), [A, B])
+    assert kernel(np.ma.array(np.float32([1, 2]))).tolist() == [2, 3]
+    with pytest.raises(irlab.ArgumentError, match="A has masked elements"):
+        kernel(np.ma.array(np.float32([1, 2]), mask=[0, 1]))
+    with pytest.raises(TypeError, match=r"^Kernel.__call__\(\) takes no keyword"):
+        kernel(A=np.float32([1, 2]))

@@ -14,11 +14,12 @@ from irlab.definition.axes import SizeSymbol, Symbol
 from irlab.definition.tensor import ComputeOp, Tensor
 from irlab.errors import DefinitionError
 from irlab.ir import ArrayInfo, Body, Expr, Origin, build
-from irlab.ir.visit import bottom_up
+from irlab.ir.visit import bottom_up, subexpressions
 from irlab.lowering import explain
 from irlab.lowering.context import Context
 from irlab.lowering.updates import assignments, updates
 
+_TOO_LARGE = build.const(1e18, ir.FLOAT64)
 _PASS_COMPACT = (
     " (in elements). Pass a compact array (np.ascontiguousarray), or declare symbolic strides in "
     "binds."
@@ -61,6 +62,9 @@ class _Prologue:
         self.inputs = [array for array in arrays if array not in outputs]
         self.arrays = [*self.inputs, *outputs]
         self.known: dict[ir.Var, None] = {p: None for p in params if isinstance(p, ir.Var)}
+        self.scalars = set(self.known)
+        #: The products in extents that cannot overflow, or have been checked.
+        self.modest: set[Expr] = set()
         #: The extents and strides that were read into a symbol, and so need no check.
         self.free: set[Expr] = set()
         self.body: list[ir.Stmt] = []
@@ -142,12 +146,24 @@ class _Prologue:
     def _check_extents(self, array: ir.Buffer) -> None:
         for axis, extent in enumerate(array.extents):
             actual = ArrayInfo(array, "shape", axis)
+            self._check_no_overflow(array, extent)
             if actual not in self.free:
                 called = "" if isinstance(extent, ir.Const) else f"{extent} = "
                 has, must = f"{array.name} has extent ", f" on axis {axis}, but it must be "
                 message = has, actual, must, called, extent, f": its shape is {array.extents}."
                 self._check(build.equal(actual, extent), array.name, message)
                 self._assume_nonnegative(extent)
+
+    def _check_no_overflow(self, array: ir.Buffer, extent: Expr) -> None:
+        """An extent that wrapped round could match a small array, and every proof would be void."""
+        for part in subexpressions(extent):
+            if isinstance(part, ir.Binary) and part.op == "*" and part not in self.modest:
+                self.modest.add(part)
+                if not part.uses.isdisjoint(self.scalars) or (part.a.uses and part.b.uses):
+                    a, b = (build.cast(x, ir.FLOAT64) for x in part.children)
+                    size = ir.Call("abs", (build.binary("*", a, b),))
+                    message = (f"In the shape of {array.name}, {part} is too large for any array.",)
+                    self._check(build.less(size, _TOO_LARGE), array.name, message)
 
     def _check_strides(self, array: ir.Buffer) -> None:
         for axis, stride in enumerate(array.element_strides):

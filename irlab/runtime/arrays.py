@@ -25,6 +25,11 @@ _OVERLAP_EFFORT = 1_000_000
 def as_array(name: str, value: Any) -> Array:
     """A NumPy view of the memory of `value`, the argument called `name`. Nothing is copied."""
     if isinstance(value, np.ndarray | np.generic):
+        if type(value) is not np.ndarray and np.ma.is_masked(value):
+            raise ArgumentError(
+                f"{name} has masked elements, but a kernel cannot see the mask.",
+                "Pass .filled(value) of it, or .data to ignore the mask.",
+            )
         return np.asarray(value)
     try:
         return np.asarray(memoryview(value))

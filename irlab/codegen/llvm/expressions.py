@@ -144,7 +144,7 @@ class Expressions:
         if not found or not isinstance(bound, ir.Broadcast) or max(map(abs, found[1])) >> 30:
             return None
         base, offsets = found
-        distance = self.value(bound.value) - self.value(base)
+        distance = self.value(bound.value).intrinsic("ssub.sat", self.value(base))
         distance = distance.intrinsic("smax", min(offsets) - 1).intrinsic("smin", max(offsets) + 1)
         limit = splat(distance.to("trunc", ir.INT32), len(offsets))
         steps = self.code.constants(offsets, ir.INT32)
