@@ -10,6 +10,7 @@ from irlab.codegen.spirv import Shader, emit_shader
 from irlab.driver.kernel import Kernel
 from irlab.errors import TargetError
 from irlab.runtime.arguments import Bound, bind
+from irlab.runtime.timing import Repeater
 from irlab.runtime.vulkan import Launch
 
 
@@ -40,10 +41,14 @@ class GpuKernel(Kernel):
         self._shader = emit_shader(self.lowering.function)
         return partial(_call, self._shader)
 
-    def _repeater(self, bound: Bound) -> Callable[[int], object]:
+    def _repeater(self, bound: Bound) -> Repeater:
         launch = Launch(self._shader, bound)
         launch.repeat(0)  # starting the device and copying to it are not the kernel's time
-        return launch.repeat
+
+        def run(times: int) -> None:
+            launch.repeat(times)
+
+        return run
 
 
 def _call(shader: Shader, *values: object) -> Any:

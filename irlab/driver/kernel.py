@@ -14,7 +14,7 @@ from irlab.definition.display import Displayed
 from irlab.errors import TargetError
 from irlab.runtime.arguments import Bound, bind
 from irlab.runtime.executable import Executable
-from irlab.runtime.timing import Timing, measure
+from irlab.runtime.timing import Repeater, Timing, measure
 from irlab.targets import Target
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class Kernel(Displayed):
         self._executable = Executable(self.lowering.function, self.target, self.lowering.externs)
         return self._executable.call
 
-    def _repeater(self, bound: Bound) -> Callable[[int], object]:
+    def _repeater(self, bound: Bound) -> Repeater:
         """A function that runs the kernel on these arguments a given number of times."""
         if not self.target.runs_here:
             _cannot_run(self.target)

@@ -24,13 +24,15 @@ class Cancellation:
     """
 
     def __init__(self) -> None:
-        self._flag = ctypes.c_int32(0)
         self._cancelled = False
+        #: What native code looks at: a flag for each `with` block of this, or inside one.
+        self._flags: list[ctypes.c_int32] = []
 
     def cancel(self) -> None:
         """Make the call or the benchmark in progress, and any later one, raise `Cancelled`."""
         self._cancelled = True
-        self._flag.value = 1
+        for flag in list(self._flags):
+            flag.value |= 1
 
     @property
     def cancelled(self) -> bool:
@@ -38,18 +40,25 @@ class Cancellation:
         return self._cancelled
 
     def __enter__(self) -> Self:
-        _current.stack = (*getattr(_current, "stack", ()), self)
+        flag = ctypes.c_int32(0)
+        _current.stack = (*getattr(_current, "stack", ()), (self, flag))
+        for cancellation, _ in _current.stack:
+            cancellation._flags.append(flag)
+            if cancellation.cancelled:
+                flag.value = 1
         _publish()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _current.stack = _current.stack[:-1]
+        stack, _current.stack = _current.stack, _current.stack[:-1]
         _publish()
+        for cancellation, _ in stack:
+            cancellation._flags.remove(stack[-1][1])
 
 
 def raise_if_cancelled() -> None:
     """Raise `Cancelled` if this thread is inside a `Cancellation` that has been cancelled."""
-    if any(cancellation.cancelled for cancellation in getattr(_current, "stack", ())[-1:]):
+    if any(cancellation.cancelled for cancellation, _ in getattr(_current, "stack", ())):
         raise Cancelled("The kernel was cancelled.")
 
 
@@ -62,7 +71,7 @@ def thread_key() -> int:
 
 
 def _publish() -> None:
-    flag = ctypes.addressof(_current.stack[-1]._flag) if _current.stack else None
+    flag = ctypes.addressof(_current.stack[-1][1]) if _current.stack else None
     _python("PyThread_tss_set", ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(thread_key(), flag)
 
 

@@ -2,11 +2,11 @@
 ;
 ; @call is a CPython function. It accepts plain NumPy arrays and Python numbers that plainly fit
 ; the kernel's plan (see native.py), and hands any other call to Python, which converts or explains.
-; native.py defines %CLong, C's `long`.
+; native.py defines %CLong, C's `long`, and @now, which gives `perf_counter` in nanoseconds.
 
 %Object = type { i64, ptr }  ; reference count, type
 %Array = type { %Object, ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; data, rank, shape, strides, base, dtype, flags
-%Record = type { i64, [4 x i64], i64, ptr, double }  ; abi.CallRecord
+%Record = type { i64, [4 x i64], i64, ptr, double, i64 }  ; abi.CallRecord
 %Plan = type { ptr, ptr, ptr, i64, [0 x %Param] }  ; kernel, fallback, explain, count, parameters
 %Param = type { ptr, ptr, i64, i64, i64, i64, i64, i64 }
 ;               type, dtype, rank, log2 of the item size, alignment - 1, flags, least, greatest
@@ -281,6 +281,7 @@ listen:
 release:
   %previous = phi ptr [ %handler, %listen ], [ null, %long ]
   %thread = call ptr @PyEval_SaveThread()
+  %start = call i64 @now()
   br label %repeat
 repeat:
   %to_go = phi i64 [ %times, %release ], [ %fewer, %repeat ]
@@ -290,7 +291,12 @@ repeat:
   %ok = icmp eq i32 %status, 0
   %again = and i1 %more, %ok
   br i1 %again, label %repeat, label %acquire
+; The clock stops first, because another thread may keep the GIL for milliseconds.
 acquire:
+  %end = call i64 @now()
+  %elapsed = sub i64 %end, %start
+  %elapsed.at = getelementptr %Record, ptr %record, i64 0, i32 5
+  store i64 %elapsed, ptr %elapsed.at
   call void @PyEval_RestoreThread(ptr %thread)
   br i1 %listens, label %give_back, label %done
 give_back:

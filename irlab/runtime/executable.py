@@ -15,10 +15,11 @@ from irlab.codegen.llvm.abi import CallRecord, Status, frame_slots
 from irlab.codegen.llvm.kernel import Source, emit_kernel
 from irlab.ir.build import TRUE
 from irlab.ir.values import convert
-from irlab.runtime import jit, native
+from irlab.runtime import callbacks, jit, native
 from irlab.runtime.arguments import Bound, bind, check_error, element_stride, holds
 from irlab.runtime.arrays import Array, allocator_like
 from irlab.runtime.cancellation import Cancelled
+from irlab.runtime.timing import Repeater
 from irlab.runtime.versions import usual_version
 from irlab.targets import Target
 
@@ -48,13 +49,18 @@ class Executable:
         self._last_allocation: tuple[object, list[tuple[int, Callable[[], Array]]]] = (None, [])
         #: Checks its arguments, runs the kernel, and returns the outputs if they were not given.
         self.call = native.fast_function(function, self._address, self._fall_back, self._explain_at)
+        self._launch: Callable[..., int] = native.launch
+        if callbacks.any_is_python(source.externs.foreign.values()):
+            self.call = partial(callbacks.raising_failures, self.call)
+            self._launch = partial(callbacks.raising_failures, self._launch)
 
     def _fall_back(self, *values: Any) -> Any:
         if self._whole is not None:
             return self._whole.call(*values)
         function = self._function
         if len(values) == len(function.params):
-            return self.repeater(bind(function, values))(1)
+            self.repeater(bind(function, values))(1)
+            return None
         layouts = [_layout(value) for value in values]
         last_layouts, makers = self._last_allocation
         if layouts != last_layouts or None in layouts:
@@ -75,17 +81,18 @@ class Executable:
         self.call(*everything)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def repeater(self, bound: Bound) -> Callable[[int], None]:
+    def repeater(self, bound: Bound) -> Repeater:
         """A function that runs the kernel on these arguments, so many times, in native code."""
         if not holds(self._can_serve, self._function, bound):
             self._whole = self._whole or self._compile_whole()
             return self._whole.repeater(bound)
         frame = _frame(self._function, bound.values)
 
-        def run(times: int, _keeps_alive: Bound = bound) -> None:
+        def run(times: int, _keeps_alive: Bound = bound) -> float | None:
             record = CallRecord()
-            if status := native.launch(self._address, frame, record, times):
+            if status := self._launch(self._address, frame, record, times):
                 self._explain(status, record)
+            return record.nanoseconds * 1e-9 or None
 
         return run
 

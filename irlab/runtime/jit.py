@@ -34,14 +34,17 @@ class Library:
         """`imports` gives the addresses of outside symbols, and `owners` keeps them valid."""
         import llvmlite.binding as llvm
 
+        from irlab.codegen.llvm import machine
+
         serial = next(_serials)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in exports:
             builder.export_symbol(symbol)
         for symbol, address in imports.items():
             builder.import_symbol(symbol, address)
-        self._jit = _jit(serial // _LIBRARIES_PER_JIT)
-        self._tracker = builder.link(self._jit, f"irlab{serial}")
+        with machine.uninterrupted():
+            self._jit = _jit(serial // _LIBRARIES_PER_JIT)
+            self._tracker = builder.link(self._jit, f"irlab{serial}")
         self._owners = owners
 
     def address(self, symbol: str) -> int:

@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import struct
+import sys
 import threading
 from collections.abc import Callable
 from importlib import resources
@@ -24,6 +25,24 @@ _WRITEABLE = 0x400
 _MOST_PARAMETERS, _MOST_SLOTS = 32, 256
 #: Whether objects start as entry.ll assumes. In debug and free-threaded builds they do not.
 _USUAL_LAYOUT = object.__basicsize__ == 16
+
+_CLOCK = (
+    """
+    declare i32 @PyTime_PerfCounterRaw(ptr)
+    define internal i64 @now() nounwind {
+      %cell = alloca i64
+      call i32 @PyTime_PerfCounterRaw(ptr %cell)
+      %now = load i64, ptr %cell
+      ret i64 %now
+    }"""
+    if sys.version_info >= (3, 13)
+    else """
+    declare i64 @_PyTime_GetPerfCounter()
+    define internal i64 @now() nounwind {
+      %now = call i64 @_PyTime_GetPerfCounter()
+      ret i64 %now
+    }"""
+)
 
 #: Only this thread is told of Ctrl-C. In a child of fork, it is the one that forked.
 _main_thread = ctypes.c_ulong()
@@ -49,12 +68,14 @@ class _MethodDef(ctypes.Structure):
 class _Plan(bytes):
     """entry.ll's `%Plan`. It keeps alive the objects whose addresses it holds."""
 
+    # Python names this class and `_Entry.method` when it refuses keyword arguments.
+    __qualname__ = "Kernel"
     owners: object
 
 
 class _Entry:
     def __init__(self) -> None:
-        text = resources.files(__package__).joinpath("entry.ll").read_text("utf-8")
+        text = resources.files(__package__).joinpath("entry.ll").read_text("utf-8") + _CLOCK
         symbols = re.findall(r"@(_?Py\w+)", text)
         imports = {name: address_of(ctypes.pythonapi[name]) for name in set(symbols)}
         imports["raise"] = address_of(c_library()["raise"])
@@ -63,7 +84,7 @@ class _Entry:
         _note_main_thread()
         text = f"%CLong = type i{8 * ctypes.sizeof(_main_thread)}\n{text}"
         self.library = load_runtime(text, ["call", "launch"], imports)
-        self.method = _MethodDef(b"kernel", self.library.address("call"), _METH_FASTCALL, None)
+        self.method = _MethodDef(b"__call__", self.library.address("call"), _METH_FASTCALL, None)
         pointer, python = ctypes.c_void_p, ctypes.py_object
         self.launch = ctypes.PYFUNCTYPE(ctypes.c_int32, pointer, pointer, pointer, ctypes.c_int64)(
             self.library.address("launch")

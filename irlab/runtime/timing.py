@@ -12,6 +12,9 @@ import numpy as np
 from irlab.errors import ArgumentError
 from irlab.runtime.cancellation import raise_if_cancelled
 
+#: Runs a kernel so many times. It gives the seconds that took, if it has a clock of its own.
+Repeater = Callable[[int], float | None]
+
 #: A sample lasts at least this long, so that starting it from Python adds under 1%.
 _SHORTEST_SAMPLE = 5e-4
 
@@ -61,7 +64,12 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * 1e9:.3g} ns"
 
 
-def measure(run: Callable[[int], object], budget: float) -> Timing:
+def seconds_for(run: Repeater, repeats: int) -> float:
+    start = perf_counter()
+    return run(repeats) or perf_counter() - start
+
+
+def measure(run: Repeater, budget: float) -> Timing:
     """Time `run(repeats)` for about `budget` seconds, after warming up.
 
     If the very first call uses up the budget, that call is the only sample.
@@ -72,9 +80,7 @@ def measure(run: Callable[[int], object], budget: float) -> Timing:
 
     def timed(repeats: int) -> float:
         raise_if_cancelled()
-        start = perf_counter()
-        run(repeats)
-        return perf_counter() - start
+        return seconds_for(run, repeats)
 
     # The first call faults pages in and fills the caches, so it says little about the next.
     repeats, seconds = 1, timed(1)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import sys
 
 import numpy as np
@@ -108,6 +109,20 @@ def test_a_timing_leaves_out_warm_up_and_overhead_and_keeps_its_budget(monkeypat
     assert (result.min, max(result.samples)) == pytest.approx((seconds, seconds), rel=0.011)
     assert result.spread < seconds / 100
     assert 0.15 < clock[0] <= 0.2
+
+
+def test_a_timing_leaves_out_the_wait_for_the_gil(monkeypatch):
+    # Python's clock sees each launch take 5 ms, as it does beside a busy thread.
+    ticks = itertools.count()
+    monkeypatch.setattr(timing, "perf_counter", lambda: next(ticks) * 5e-3)
+    n, y = ir.Var("n"), hand.buffer("y", "int64", 1)
+    counting = hand.loop("i", n, lambda i: [hand.store(y, 0, ir.Cast(i, ir.INT64))])
+    kernel, given = hand.kernel([n], [y], [counting]), []
+    measure = lambda run, _: timing.measure(lambda n: given.append(run(n)) or given[-1], 0.1)  # noqa: E731
+    monkeypatch.setattr("irlab.driver.kernel.measure", measure)
+    result = kernel.benchmark(1 << 20, np.empty(1, "int64"))
+    assert result.samples[-1] * result.repeats == pytest.approx(given[-1])
+    assert None not in given
 
 
 def test_a_kernel_slower_than_the_budget_runs_once(monkeypatch):

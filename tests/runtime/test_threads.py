@@ -175,3 +175,65 @@ def test_another_thread_can_cancel(use, delay):
     token.cancel() if delay is None else threading.Timer(delay, token.cancel).start()
     with ThreadPoolExecutor(1) as thread:
         assert thread.submit(work).result(60)
+
+
+@pytest.mark.parametrize("delay", [None, 0.05])
+def test_an_outer_cancellation_stops_a_kernel_inside_an_inner_one(delay):
+    run, outer, inner, y = churn(), Cancellation(), Cancellation(), np.empty((8, 3), "int64")
+
+    def work():
+        with outer, inner, pytest.raises(Cancelled):
+            run(FOR_EVER, y)
+        with inner:
+            return is_right(run, 8, 200_000)
+
+    outer.cancel() if delay is None else threading.Timer(delay, outer.cancel).start()
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(work).result(60)
+
+
+@posix_only
+def test_ctrl_c_waits_for_llvm_to_finish():
+    script = """if True:
+        import signal
+        from irlab.codegen.llvm import machine
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with machine.uninterrupted():
+                signal.raise_signal(signal.SIGINT)
+                print("went on")
+        except KeyboardInterrupt:
+            print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+    """
+    done = hand.run_python(script)
+    assert done.stdout.splitlines() == ["went on", "True"], done.stderr
+
+
+@posix_only
+def test_builds_survive_ctrl_c_at_any_moment():
+    script = """if True:
+        import gc, random, signal
+        from concurrent.futures import ThreadPoolExecutor
+        from tests.runtime.test_executable import np, plus
+
+        def interrupted_build(amount):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 8e-3))
+                plus(amount)
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt as error:
+                kept = error  # a cycle, which leaves LLVM's objects to the garbage collector
+
+        plus(0)
+        random.seed(0)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        for amount in range(1, 200):
+            interrupted_build(amount)
+        gc.collect()
+        plus(200)
+        print(ThreadPoolExecutor(1).submit(plus, 300).result(60)(np.int32([1]))[0])
+    """
+    done = hand.run_python(script)
+    assert done.stdout.strip() == "301", done.stderr

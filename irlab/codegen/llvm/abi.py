@@ -41,6 +41,8 @@ class CallRecord(ctypes.Structure):
         ("stop", ctypes.c_void_p),
         # With TOO_LONG comes an upper bound on the work.
         ("work", ctypes.c_double),
+        # How long the kernel ran, if it ran without the GIL.
+        ("nanoseconds", ctypes.c_int64),
     )
 
 

@@ -21,6 +21,7 @@ _CPU_ATTRIBUTE = re.compile(
     r'"(target-cpu|target-features|tune-cpu|min-legal-vector-width)"="[^"]*"'
 )
 _VECTOR_ALIGNMENT = re.compile(r"((?:= load|  store) <.*), align \d+")
+_RESULT = -1
 _SCALARS = {"float": ir.FLOAT32, "double": ir.FLOAT64, "i1": ir.BOOL} | {
     f"i{bits}": Type("int", bits) for bits in (8, 16, 32, 64)
 }
@@ -31,17 +32,19 @@ class Signature(NamedTuple):
 
     result: str
     params: tuple[str, ...]
+    #: The positions of the parameters that are declared unsigned, and `_RESULT` if that is.
+    unsigned: frozenset[int] = frozenset()
 
     def __str__(self) -> str:
         return f"{self.result}({', '.join(self.params)})"
 
 
 class Library(NamedTuple):
-    """What a piece of LLVM IR text defines, and the names it needs from elsewhere."""
+    """What a piece of LLVM IR text defines, and the functions and variables that it needs."""
 
     text: str
     defines: dict[str, Signature]
-    needs: tuple[str, ...]
+    needs: dict[str, Signature | None]
 
 
 class Externs:
@@ -79,7 +82,8 @@ class Externs:
                 f"The extern {extern.name!r} is {wanted}, but the kernel calls it as {given}.",
                 "Make its definition and the call_extern agree.",
             )
-        operands = ", ".join(map(_pass, args, wanted.params))
+        unsigned = [position in wanted.unsigned for position in range(len(args))]
+        operands = ", ".join(map(_pass, args, wanted.params, unsigned))
         call = f"call {wanted.result} @{_quoted(symbol)}({operands})"
         if wanted.result == "void":
             code.do(call)
@@ -87,7 +91,9 @@ class Externs:
         if "half" in wanted.result:
             name = code.emit(extern.type, call).name
             return code.emit(extern.type, f"bitcast {wanted.result} {name} to {spell(extern.type)}")
-        returned = extern.type if wanted.result == given.result else _SCALARS[wanted.result]
+        returned = extern.type
+        if wanted.result != given.result:
+            returned = _scalar(wanted.result, _RESULT in wanted.unsigned)
         return cast(code.emit(returned, call), extern.type)
 
     def _resolve(self, name: str, given: Signature) -> tuple[str, Signature]:
@@ -119,12 +125,25 @@ class Externs:
             )
         if text not in self.libraries:
             self.libraries[text] = library
-            for needed in library.needs:
-                if isinstance(code := self._supplied.get(needed), str):
-                    self._link(needed, code)
-                elif code is not None:
-                    self.foreign[needed] = code
+            for needed, declared in library.needs.items():
+                if needed in self._supplied:
+                    self._supply(needed, declared, name)
         return library.defines[name]
+
+    def _supply(self, name: str, declared: Signature | None, user: str) -> None:
+        """Give one extern's text another extern. Nothing is converted between the two."""
+        code = self._supplied[name]
+        if isinstance(code, str):
+            actual = self._link(name, code)
+        else:
+            actual = _foreign_signature(name, code, declared or Signature("void", ()))
+            self.foreign[name] = code
+        if declared is None or str(actual) != str(declared):
+            raise TargetError(
+                f"The extern {name!r} is {actual}, but {user!r} declares it as "
+                f"{declared or 'a variable'}.",
+                "Make the two agree.",
+            )
 
 
 @lru_cache(maxsize=64)
@@ -140,18 +159,26 @@ def _read_library(name: str, text: str, target: Target) -> Library:
     except RuntimeError as error:
         raise TargetError(f"{what} is not valid: {str(error).strip()}") from None
     defines = {}
-    needs = [variable.name for variable in module.global_variables if variable.is_declaration]
+    needs: dict[str, Signature | None] = {
+        variable.name: None for variable in module.global_variables if variable.is_declaration
+    }
     for function in module.functions:
-        if function.is_declaration:
-            needs += [] if function.name.startswith("llvm.") else [function.name]
-        elif function.linkage.name not in ("internal", "private"):
-            result = str(function.global_value_type).partition(" (")[0]
-            defines[function.name] = Signature(
-                result, tuple(str(a.type) for a in function.arguments)
-            )
+        if function.is_declaration and not function.name.startswith("llvm."):
+            needs[function.name] = _signature_of(function)
+        elif not function.is_declaration and function.linkage.name not in ("internal", "private"):
+            defines[function.name] = _signature_of(function)
     # Outside code often takes vectors to be aligned, and would fault on most NumPy arrays.
     text = _VECTOR_ALIGNMENT.sub(r"\1, align 1", str(module))
-    return Library(text, defines, tuple(needs))
+    return Library(text, defines, needs)
+
+
+def _signature_of(function: Any) -> Signature:
+    params = list(function.arguments)
+    unsigned = {n for n, param in enumerate(params) if b"zeroext" in list(param.attributes)}
+    if re.search(r"^(define|declare) [^@]*\bzeroext\b", str(function), re.MULTILINE):
+        unsigned.add(_RESULT)
+    result = str(function.global_value_type).partition(" (")[0]
+    return Signature(result, tuple(str(param.type) for param in params), frozenset(unsigned))
 
 
 def _foreign_signature(name: str, function: Any, given: Signature) -> Signature:
@@ -165,9 +192,22 @@ def _foreign_signature(name: str, function: Any, given: Signature) -> Signature:
             f"The kernel calls {name!r} as {given}, but ctypes has no vectors and no float16.",
             "Pass a pointer, from access_ptr, or give the extern as LLVM IR text.",
         )
-    if function.argtypes is None:  # nothing was declared, so the call is taken at its word
+    types = {_RESULT: function.restype, **dict(enumerate(function.argtypes or ()))}
+    unsigned = frozenset(n for n, x in types.items() if getattr(x, "_type_", "") in tuple("BHILQ"))
+    if function.argtypes is not None:
+        return Signature(
+            _c_type(function.restype), tuple(map(_c_type, function.argtypes)), unsigned
+        )
+    # Where nothing was declared, the call is taken at its word. `c_int` is ctypes' default.
+    if function.restype is ctypes.c_int:
         return given
-    return Signature(_c_type(function.restype), tuple(map(_c_type, function.argtypes)))
+    if _c_type(function.restype) not in (given.result, "void") and given.params:
+        raise TargetError(
+            f"The extern {name!r} returns {_c_type(function.restype)}, but the kernel calls it as "
+            f"{given}.",
+            "Set its argtypes too, so that the arguments can be converted.",
+        )
+    return Signature(_c_type(function.restype), given.params, unsigned)
 
 
 def _c_type(c_type: Any) -> str:
@@ -198,11 +238,16 @@ def _fits(given: Signature, wanted: Signature) -> bool:
     return returns and same_count and all(map(converts, given.params, wanted.params))
 
 
-def _pass(arg: Value, wanted: str) -> str:
+def _scalar(spelled: str, unsigned: bool) -> Type:
+    type = _SCALARS[spelled]
+    return type._replace(kind="uint") if unsigned and type.is_integer else type
+
+
+def _pass(arg: Value, wanted: str, unsigned: bool) -> str:
     if "half" in wanted:
         return f"{wanted} {arg.code.emit(arg.type, f'bitcast {arg} to {wanted}').name}"
-    if wanted != spell(arg.type):
-        arg = cast(arg, _SCALARS[wanted])
+    if wanted in _SCALARS and (unsigned or wanted != spell(arg.type)):
+        arg = cast(arg, _scalar(wanted, unsigned))
     if arg.type.lanes == 1 and arg.type.bits < 32:  # C expects a narrow integer to be widened
         return f"{wanted} {'signext' if arg.type.is_signed else 'zeroext'} {arg.name}"
     return str(arg)

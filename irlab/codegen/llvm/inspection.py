@@ -86,7 +86,7 @@ class Inspection:
         from irlab.codegen.llvm import machine
 
         lines, number, in_debug_section = [], 0, False
-        for line in machine.assembly(self._module.clone(), self._target).splitlines():
+        for line in machine.assembly(machine.clone(self._module), self._target).splitlines():
             words = line.split() or [""]
             if words[0] in (".section", ".text"):
                 in_debug_section = re.search(r"\.debug_|__DWARF", line) is not None

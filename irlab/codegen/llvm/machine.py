@@ -6,8 +6,12 @@ llvmlite takes a while to load, so this module is imported only once something i
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from types import FrameType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -17,12 +21,30 @@ from irlab.targets import Target
 
 Module = Any
 
+_lock = llvm.ffi.lib._lock._lock
 if hasattr(os, "register_at_fork"):
     # A child of fork would wait for ever on llvmlite's lock, had another thread been holding it.
-    _lock = llvm.ffi.lib._lock._lock
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put Ctrl-C off until the end. In llvmlite, it can free a thing twice or keep the lock."""
+    is_main, handler = threading.current_thread() is threading.main_thread(), None
+    heard: list[FrameType | None] = []
+    try:
+        if is_main and callable(handler := signal.getsignal(signal.SIGINT)):
+            signal.signal(signal.SIGINT, lambda _, frame: heard.append(frame))
+        yield
+    finally:
+        while _lock._is_owned():  # left by a finalizer that was interrupted earlier
+            _lock.release()
+        if callable(handler):
+            signal.signal(signal.SIGINT, handler)
+            if heard:
+                handler(signal.SIGINT, heard[0])
 
 
 @cache
@@ -41,6 +63,7 @@ def _target_machine(target: Target, with_comments: bool = False) -> Any:
     return machine
 
 
+@uninterrupted()
 def parse(text: str, target: Target, libraries: Iterable[str] = ()) -> Module:
     """A verified module. What it takes from `libraries`, which are LLVM IR too, becomes private.
 
@@ -49,7 +72,7 @@ def parse(text: str, target: Target, libraries: Iterable[str] = ()) -> Module:
     machine, context = _target_machine(target), llvm.create_context()
 
     def parse_one(source: str) -> Module:
-        module = llvm.parse_assembly(source, context)
+        module = _left_to_context(llvm.parse_assembly(source, context))
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()  # LLVM hangs or crashes on an invalid module
         return module
@@ -64,11 +87,22 @@ def parse(text: str, target: Target, libraries: Iterable[str] = ()) -> Module:
     return module
 
 
+def clone(module: Module) -> Module:
+    return _left_to_context(module.clone())
+
+
+def _left_to_context(module: Module) -> Module:
+    """A context frees its modules. The garbage collector may come to it first, and free twice."""
+    module._owned = True
+    return module
+
+
 def _definitions(module: Module) -> list[Any]:
     symbols = (*module.functions, *module.global_variables)
     return [s for s in symbols if not s.is_declaration and not s.name.startswith("llvm.")]
 
 
+@uninterrupted()
 def optimize(module: Module, target: Target, thoroughly: bool = False) -> Module:
     """Clean `module` up in place. Vectorizing and unrolling are for the schedule to decide.
 
@@ -107,11 +141,13 @@ def _inlining(_builder: Any) -> Any:
     return passes
 
 
+@uninterrupted()
 def object_code(module: Module, target: Target) -> bytes:
     """Emitting changes `module`, so take its text first."""
     return bytes(_target_machine(target).emit_object(module))
 
 
+@uninterrupted()
 def assembly(module: Module, target: Target) -> str:
     """Emitting changes `module`, so take its text first."""
     return str(_target_machine(target, with_comments=True).emit_assembly(module))

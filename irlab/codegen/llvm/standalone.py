@@ -57,7 +57,7 @@ def artifacts(
 
     source = Source(unit.text(names_cpu=True), symbol, target, unit.externs)
     module = optimized_module(source, [platform.pool_source(target)] if unit.uses_pool else [])
-    text, twin = str(module), module.clone()
+    text, twin = str(module), machine.clone(module)
     assembly = platform.assembler_preamble(target) + machine.assembly(twin, target)
     undefined = tuple(unit.externs.foreign)
     declared = header(symbol, function, sizes, target, unit.uses_pool, undefined)

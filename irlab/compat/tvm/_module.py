@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import irlab
@@ -22,6 +21,7 @@ from irlab.compat.tvm.nd import NDArray, array
 from irlab.compat.tvm.target import Target
 from irlab.errors import ArgumentError, Error, TargetError
 from irlab.runtime.arguments import bind
+from irlab.runtime.timing import Repeater, seconds_for
 
 FilePath = str | os.PathLike[str]
 #: How the options of TVM's llvm target begin that are about its own runtime or optimizer.
@@ -62,7 +62,7 @@ class Module:
         self,
         signature: ir.Function,
         call: Callable[..., Any],
-        repeater: Callable[..., Callable[[int], Any]],
+        repeater: Callable[..., Repeater],
     ) -> None:
         self._name, self._call, self._repeater = signature.name, call, repeater
         self._is_output = [param in signature.outputs for param in signature.params]
@@ -111,9 +111,7 @@ class Module:
             run, calls, times = self._repeater(*self._arguments(args)), number, list[float]()
             run(1)
             while len(times) < repeat:
-                start = perf_counter()
-                run(calls)
-                seconds = perf_counter() - start
+                seconds = seconds_for(run, calls)
                 if seconds * 1e3 < min_repeat_ms:
                     calls *= 2
                 else:

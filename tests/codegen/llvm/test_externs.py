@@ -1,6 +1,7 @@
 """Outside code works, and no mistake in it ends the process."""
 
 import ctypes
+import sys
 
 import numpy as np
 import pytest
@@ -144,3 +145,85 @@ def test_the_interpreters_calls_are_real():
     assert result.tolist() == [1.5, 2]
     leading_zeros = ir.Extern("llvm.ctlz", (ir.Var("x", ir.INT32), b.FALSE), ir.INT32)
     assert call(leading_zeros, [1, False]) == 31
+
+
+def run_f(externs, values, result=None):
+    """Call the extern `f` on each of `values`, and take what it returns as `result`."""
+    formula = lambda x: ir.Extern("f", (x,), result or x.type)  # noqa: E731
+    function = hand.mapping([formula], [values.dtype.name], 1)
+    return hand.compiled(function, externs=externs)(values).tolist()
+
+
+CALLS_G = """
+declare float @g(float)
+define float @f(float %x) {
+  %r = call float @g(float %x)
+  ret float %r
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "g",
+    [
+        lambda x: x,
+        b"define float @g(float %x) { ret float %x }",
+        "define double @g(double %x) { ret double %x }",
+        ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(abs),
+    ],
+)
+def test_an_extern_that_only_another_calls_is_checked_too(g):
+    with pytest.raises(TargetError, match="extern 'g' is"):
+        run_f({"f": CALLS_G, "g": g}, X)
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (ctypes.CFUNCTYPE(ctypes.c_uint8, ctypes.c_uint8)(lambda x: x), 200),
+        (ctypes.CFUNCTYPE(ctypes.c_int8, ctypes.c_int8)(lambda x: x), -56),
+        (ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_int32)(lambda x: x * 20_000_000), 4 * 10**9),
+        ("define zeroext i8 @f(i8 zeroext %x) { ret i8 %x }", 200),
+        ("define i8 @f(i8 zeroext %x) { ret i8 %x }", -56),
+    ],
+)
+def test_a_result_keeps_its_declared_sign(f, expected):
+    assert run_f({"f": f}, np.int64([200])) == [expected]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="loads the process's own C library")
+def test_a_declared_result_counts_even_without_argtypes():
+    cos = ctypes.CDLL(None)["cos"]
+    cos.restype = ctypes.c_double
+    assert run_f({"f": cos}, np.float64([0])) == [1]
+    with pytest.raises(TargetError, match="returns double"):
+        run_f({"f": cos}, X)
+
+
+def test_an_exception_in_a_python_extern_comes_out_of_the_call():
+    hook = sys.unraisablehook
+    f = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(lambda x: 7 / (x - 8))
+    kernel = hand.compiled(applying("f", "float32", 1), externs={"f": f})
+    for call in (kernel, kernel.benchmark):
+        with pytest.raises(ZeroDivisionError):
+            call(X)
+    assert kernel(X[:1]).tolist() == [-1]
+    assert sys.unraisablehook is hook
+
+
+def test_a_refusal_may_be_left_to_the_garbage_collector():
+    script = """if True:
+        import gc
+        from tests.codegen.llvm.test_externs import *
+
+        def attempt():
+            try:
+                run_f({"f": "define float @f(float %x) { %a = fneg float %a\\nret float %a }"}, X)
+            except TargetError as error:
+                kept = error  # a cycle, through this frame
+                return "refused"
+
+        print({attempt() for _ in range(5) if gc.collect() >= 0})
+    """
+    done = hand.run_python(script)
+    assert done.stdout.strip() == "{'refused'}", done.stderr
