@@ -289,3 +289,8 @@ def test_masked_elements_and_keyword_arguments_are_refused():
         kernel(np.ma.array(np.float32([1, 2]), mask=[0, 1]))
     with pytest.raises(TypeError, match=r"^Kernel.__call__\(\) takes no keyword"):
         kernel(A=np.float32([1, 2]))
+
+
+def test_a_name_that_cannot_be_written_to_a_file_is_refused():
+    with pytest.raises(irlab.DefinitionError, match=r"'a\\ud800' is not valid Unicode"):
+        te.placeholder((2,), name="a\ud800")

@@ -28,6 +28,8 @@ class SizeSymbol(Symbol):
 
 
 def checked_name(name: object) -> str:
+    if isinstance(name, str) and name.encode(errors="replace").decode() != name:
+        raise DefinitionError(f"The name {name!r} is not valid Unicode.")
     if not isinstance(name, str) or not name:
         raise DefinitionError(f"A name must be a non-empty string, not {name!r}.")
     return name

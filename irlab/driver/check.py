@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 #: A snapshot is interpreted only if it takes at most this many operations: about half a second.
 INTERPRETER_BUDGET = 3_000_000
+_MOSTLY = 0.75
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Trial:
         self._sizes = samples.named_sizes(function, sizes)
         if inputs is None:
             self._make_up(seed)
+            self._avoid_nan()
         elif isinstance(inputs, list | tuple) and len(inputs) == len(self._input_params):
             self._adopt(inputs, self._sizes)
         else:
@@ -117,6 +119,29 @@ class Trial:
             if indices:
                 raise samples.cannot_make_up(indices) from error
             raise
+
+    def _avoid_nan(self) -> None:
+        """A sum of logs of numbers of both signs is NaN, and nearly any kernel would match that."""
+        if (share := self._share_of_nan()) > _MOSTLY:
+            usual = self.inputs
+            with contextlib.suppress(BoundsError):
+                self._adopt(self._as_fractions(), self._symbols)
+                if self._share_of_nan() < share:
+                    return
+            self._adopt(usual, self._symbols)
+
+    def _share_of_nan(self) -> float:
+        floats = [x.values for x in self.expected if x.values.dtype.kind == "f" and x.values.size]
+        return max((float(np.isnan(values).mean()) for values in floats), default=0)
+
+    def _as_fractions(self) -> list[Any]:
+        """The inputs, with the float arrays brought between 0 and 1."""
+        inputs = list(self.inputs)
+        for position, (param, old) in enumerate(zip(self._input_params, inputs, strict=True)):
+            if isinstance(param, ir.Buffer) and param.type.is_float:
+                inputs[position] = samples.empty_array(param, self._symbols)
+                inputs[position][...] = abs(old) / (1 + abs(old))
+        return inputs
 
     def _adopt(self, inputs: Sequence[object], sizes: samples.Symbols) -> None:
         """Validate `inputs` as a kernel would, and evaluate the definition on them."""

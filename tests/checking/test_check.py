@@ -182,3 +182,13 @@ def test_a_trial_can_be_sent_to_another_process():
     s, A, out, _ = row_reduction(te.sum, (te.var("n"), 4))
     trial = pickle.loads(pickle.dumps(Trial(irlab.lower(s, [A, out]))))
     assert trial.run(irlab.build(s, [A, out])).ok
+
+
+def test_made_up_inputs_leave_something_to_compare():
+    A, k = te.placeholder((6, 40), name="A"), te.reduce_axis((0, 40), name="k")
+    out = te.compute((6,), lambda i: te.sum(te.log(A[i, k]) + te.sqrt(1 - A[i, k]), axis=k))
+    kernel = irlab.build(te.create_schedule(out.op), [A, out])
+    trial = Trial(kernel.lowering)
+    assert np.isfinite(trial.expected[0].values).all()
+    assert trial.run(kernel)
+    assert not trial.run(lambda a, result: kernel(a[::-1].copy(), result))
