@@ -20,7 +20,15 @@ from irlab.arith import Facts, simplify
 from irlab.arith.interval import LOW, Interval, Relaxation, half_open
 from irlab.arith.linear import inequalities
 from irlab.ir import Body, Expr, LoopKind, build
-from irlab.ir.visit import bodies, map_bodies, rewrite, statements, subexpressions
+from irlab.ir.visit import (
+    bodies,
+    expressions,
+    loads,
+    map_bodies,
+    rewrite,
+    statements,
+    subexpressions,
+)
 from irlab.lowering import explain
 from irlab.lowering.cleanup import cleaned, facts_inside, lane_inside, substituted
 from irlab.lowering.context import Context
@@ -127,8 +135,18 @@ def _shortened(loop: ir.For, site: _Site) -> ir.For | None:
         return None
     start, stop = _narrowed(loop, bounds, site.facts)
     if loop.kind is LoopKind.UNROLLED and (start.uses or stop.uses):
-        return None
+        if not (site.leftover and _only_moves_arguments(loop.body, site.ctx)):
+            return None
+        loop = replace(loop, kind=LoopKind.SERIAL)  # shorter than a guarded copy for each trip
     return replace(loop, start=start, stop=stop, body=_without(loop.body, bounds))
+
+
+def _only_moves_arguments(body: Body, ctx: Context) -> bool:
+    """Whether `body` has no scratch and no total, which only unrolling could put in registers."""
+    read = {x.buffer for stmt in statements(body) for x in loads(*expressions(stmt))}
+    written = {stmt.buffer for stmt in statements(body) if isinstance(stmt, ir.Store)}
+    arguments = {buffer for tensor, buffer in ctx.buffers.items() if ctx.is_argument(tensor)}
+    return read.isdisjoint(written) and read | written <= arguments
 
 
 def _narrowed(loop: ir.For, bounds: list[_Bound], facts: Facts) -> tuple[Expr, Expr]:

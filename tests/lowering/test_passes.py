@@ -247,3 +247,17 @@ def test_a_symbolic_reader_requires_only_its_own_extent():
     C = te.compute((n,), lambda i: P[i], name="C")
     (required,) = irlab.lower(te.create_schedule(C.op), [A, n, C]).bounds["B"].required
     assert repr(required) == "min(20, n)"
+
+
+@pytest.mark.parametrize("n", [0, 7, 8, 31, 32, 43, 63])
+def test_the_leftover_of_an_unrolled_loop_has_one_masked_vector(n):
+    example = gallery.saxpy(symbolic=True, target=TARGET)
+    low = lowered(*example, sizes={"n": n})
+    (choice,) = low.function.body
+    assert sum(store.mask is not None for store in found(choice.body, ir.Store)) == 1
+
+
+def test_the_leftover_of_a_tile_stays_in_registers():
+    low = lowered(*gallery.matmul(symbolic=True, target=TARGET), sizes={"n": 9, "m": 19})
+    spaces = {x.space for x in found(low.function.body, ir.Allocate) if "tile" in x.buffer.name}
+    assert spaces == {"register"}

@@ -11,8 +11,9 @@ from collections.abc import Collection
 from functools import reduce
 
 from irlab import ir
+from irlab.arith import Facts, linear
 from irlab.arith.ranges import ANYTHING, Range, range_from_operands
-from irlab.ir.build import as_int, binary, cast, const
+from irlab.ir.build import binary, cast, const
 from irlab.ir.visit import bodies, expressions, subexpressions
 
 #: For each variable bound inside the code, a bound on its absolute value, if there is one.
@@ -89,15 +90,10 @@ class Work:
 
 
 def _length(start: ir.Expr, stop: ir.Expr) -> float:
-    """A bound on `stop - start`, for the loops that splits make."""
-    match start, stop:
-        case _, ir.Binary("+", base, ir.Const(length)) if base is start:
-            return length
-        case _, ir.Binary("min", a, b):
-            return min(_length(start, a), _length(start, b))
-        case ir.Binary("*", ir.Binary("//" | "truncdiv", whole, size), ir.Const(factor)), _:
-            return factor if whole is stop and as_int(size) == factor > 0 else math.inf
-    return math.inf
+    """A bound on `stop - start`. A tile or a leftover has one, wherever it lies."""
+    most = Facts().greatest(linear(stop) - linear(start))
+    # A type's own range is no use: the value at run time says far more.
+    return math.inf if most is None or most >= ir.INT32.limits[1] else most
 
 
 def _range(expr: ir.Expr, ranges: dict[ir.Expr, Range]) -> Range:
@@ -132,4 +128,10 @@ def _float(number: float) -> ir.Expr:
 
 def _combine(op: str, *terms: ir.Expr | None) -> ir.Expr | None:
     known = [term for term in terms if term is not None]
-    return reduce(lambda a, b: binary(op, a, b), known) if len(known) == len(terms) else None
+    if len(known) < len(terms):
+        return None
+    if op == "+":  # this runs in every call, so the constants are added up here
+        constant = sum(term.value for term in known if isinstance(term, ir.Const))
+        known = [term for term in known if not isinstance(term, ir.Const)]
+        known += [_float(constant)] if constant or not known else []
+    return reduce(lambda a, b: binary(op, a, b), known)
