@@ -2,38 +2,47 @@
 
 import ctypes
 import gc
+import math
 import os
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
-import numpy as np
 from workloads import aligned, make_case
 
 import irlab
 from irlab import gallery, te
 
 Row = tuple[str, str]
-ROUNDS = 25
+Call = Callable[[], object]
+#: A busy neighbour can slow a shared machine for many seconds on end.
+RACE_SECONDS = 60
 
 
-def best_times(*calls: Callable[[], object]) -> list[float]:
-    """The least seconds per call of each, taking turns so that all meet the same noise."""
-    timers = [timeit.Timer(call) for call in calls]
-    numbers = [max(1, int(2e-3 / min(timer.repeat(3, 1)))) for timer in timers]
-    rounds = [
-        [
-            min(timer.repeat(3, number)) / number
-            for timer, number in zip(timers, numbers, strict=True)
-        ]
-        for _ in range(ROUNDS)
-    ]
-    return [min(column) for column in zip(*rounds, strict=True)]
+class Race(NamedTuple):
+    """Two calls to compare, and how to word their times."""
+
+    label: str
+    calls: Sequence[Call]
+    word: Callable[[float, float], str]
 
 
-def checked_call(example: gallery.Example, workload: str) -> Callable[[], object]:
+def run_races(races: Sequence[Race]) -> Iterator[Row]:
+    """Every call takes turns with all the others, and is judged by its least time."""
+    timers = {call: timeit.Timer(call) for race in races for call in race.calls}
+    numbers = {call: max(1, int(2e-3 / min(timer.repeat(3, 1)))) for call, timer in timers.items()}
+    best, end = dict.fromkeys(timers, math.inf), time.perf_counter() + RACE_SECONDS
+    while time.perf_counter() < end:
+        for call, timer in timers.items():
+            best[call] = min(best[call], min(timer.repeat(3, numbers[call])) / numbers[call])
+    for race in races:
+        yield race.label, race.word(*(best[call] for call in race.calls))
+
+
+def checked_call(example: gallery.Example, workload: str) -> Call:
     case = make_case(workload)
     call = partial(example.build(), *case.inputs, case.out)
     call()
@@ -41,7 +50,7 @@ def checked_call(example: gallery.Example, workload: str) -> Callable[[], object
     return call
 
 
-def peak_loop(iterations: int) -> tuple[Callable[[], object], int]:
+def peak_loop(iterations: int) -> tuple[Call, int]:
     """A loop of nothing but independent multiply-adds, written without irlab; and its flops."""
     target, chains = irlab.get_target(), 12
     lanes = target.lanes()
@@ -71,40 +80,45 @@ def peak_loop(iterations: int) -> tuple[Callable[[], object], int]:
     return lambda keep=engine: function(zeros.ctypes.data), 2 * chains * lanes * iterations
 
 
-def fraction_of_peak() -> Iterator[Row]:
+def fraction_of_peak() -> Iterator[Race]:
     flops = 2 * 1024**3
     peak, peak_flops = peak_loop(flops // (24 * irlab.get_target().lanes()))
-    ours, ideal = best_times(checked_call(gallery.matmul(), "matmul_1024"), peak)
-    rate, top = flops / ours / 1e9, peak_flops / ideal / 1e9
-    yield "matmul 1024, of the FMA peak", f"{rate / top:.0%} ({rate:.0f} of {top:.0f} GFLOP/s)"
+
+    def word(ours: float, ideal: float) -> str:
+        rate, top = flops / ours / 1e9, peak_flops / ideal / 1e9
+        return f"{rate / top:.0%} ({rate:.0f} of {top:.0f} GFLOP/s)"
+
+    ours = checked_call(gallery.matmul(), "matmul_1024")
+    yield Race("matmul 1024, of the FMA peak", (ours, peak), word)
 
 
-def parallel_speedups() -> Iterator[Row]:
+def parallel_speedups() -> Iterator[Race]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for workload, make in (("matmul_1024", gallery.matmul), ("conv2d", gallery.conv2d)):
-        one, many = best_times(*(checked_call(make(parallel=x), workload) for x in (False, True)))
-        yield f"`parallel` on {cores} cores, {workload}", f"{one / many:.2f}x faster"
+        calls = [checked_call(make(parallel=x), workload) for x in (False, True)]
+        label = f"`parallel` on {cores} cores, {workload}"
+        yield Race(label, calls, lambda one, many: f"{one / many:.2f}x faster")
     serial, threaded = gallery.add_one(64), gallery.add_one(64)
     threaded.s[threaded.args[1]].parallel(threaded.args[1].op.axis[0])
     arrays = aligned((64,)), aligned((64,))
-    one, many = best_times(*(partial(x.build(), *arrays) for x in (serial, threaded)))
-    yield "`parallel` on a tiny kernel", f"{(many - one) * 1e6:+.2f} µs"
+    calls = [partial(x.build(), *arrays) for x in (serial, threaded)]
+    label = "`parallel` on a tiny kernel"
+    yield Race(label, calls, lambda one, many: f"{(many - one) * 1e6:+.2f} µs")
 
 
-def symbolic_costs() -> Iterator[Row]:
+def symbolic_costs() -> Iterator[Race]:
     makers = {"rowsum": gallery.row_sum, "saxpy_1003": gallery.saxpy, "matmul_1024": gallery.matmul}
     for workload, make in makers.items():
         case = make_case(workload)
         calls = [partial(make(symbolic=x).build(), *case.inputs, case.out) for x in (False, True)]
-        constant, symbolic = best_times(*calls)
-        case.out.fill(np.nan)
         calls[1]()
         case.check()
-        yield f"Symbolic against constant shapes, {workload}", f"{symbolic / constant:.2f}x"
+        label = f"Symbolic against constant shapes, {workload}"
+        yield Race(label, calls, lambda constant, symbolic: f"{symbolic / constant:.2f}x")
 
 
 def lowering_growth() -> Iterator[Row]:
-    def chain(stages: int) -> Callable[[], object]:
+    def chain(stages: int) -> Call:
         tensors = [te.placeholder((te.var("n"),), name="A")]
         for number in range(stages):
             last = tensors[-1]
@@ -137,8 +151,8 @@ def memory_growth() -> Iterator[Row]:
 
 
 def all_rows() -> Iterator[Row]:
-    for figures in (fraction_of_peak, parallel_speedups, symbolic_costs, lowering_growth):
-        yield from figures()
+    yield from run_races([*fraction_of_peak(), *parallel_speedups(), *symbolic_costs()])
+    yield from lowering_growth()
     yield from memory_growth()
 
 
