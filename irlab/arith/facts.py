@@ -21,7 +21,7 @@ _UNKNOWN = Var("unknown")
 class Facts:
     """A set of true statements about indices. Adding one gives a new set."""
 
-    __slots__ = ("_bounds", "_proved", "_ranges", "_rows", "forms", "simplified")
+    __slots__ = ("_bounds", "_extended", "_proved", "_ranges", "_rows", "forms", "simplified")
 
     def __init__(self) -> None:
         #: Constant bounds on single atoms, and everything else as `row >= 0`.
@@ -29,22 +29,32 @@ class Facts:
         self._rows: tuple[Linear, ...] = ()
         self._ranges: dict[Expr, Range] = {}
         self._proved: dict[object, bool] = {}
+        #: Pass after pass walks the same loops, and gets the same facts with their memos.
+        self._extended: dict[object, Facts] = {}
         #: The simplifier's memos, which are valid for exactly these facts.
         self.forms: dict[Expr, Linear] = {}
         self.simplified: dict[Expr, Expr] = {}
 
     def within(self, var: Var, start: Expr, stop: Expr, value: Expr | None = None) -> Facts:
         """These facts, where `start <= var < stop` and, if it is given, `var == value`."""
-        me = Linear({var: 1})
-        rows = [me - linear(start), linear(stop) - me - 1]
-        if value is not None:
-            rows += [me - linear(value), linear(value) - me]
-        return self._with_rows(rows)
+        key = var, start, stop, value
+        if key not in self._extended:
+            me = Linear({var: 1})
+            rows = [me - linear(start), linear(stop) - me - 1]
+            if value is not None:
+                rows += [me - linear(value), linear(value) - me]
+            self._extended[key] = self._with_rows(rows)
+        return self._extended[key]
 
     def assuming(self, cond: Expr) -> Facts:
         """These facts, where `cond` holds. Parts that are not integer comparisons are ignored."""
-        rows = _rows_of(cond)
-        return self._with_rows(rows) if rows else self
+        if cond not in self._extended and (rows := _rows_of(cond)):
+            self._extended[cond] = self._with_rows(rows)
+        return self._extended.get(cond, self)
+
+    def forget_extensions(self) -> None:
+        """Free the memos of the facts that were made from these."""
+        self._extended = {}
 
     def _with_rows(self, rows: list[Linear]) -> Facts:
         facts = Facts()

@@ -130,7 +130,7 @@ def upsample(
     shape = channels, 2 * height, 2 * width
     Y = te.compute(shape, lambda c, y, x: X[c, y // 2, x // 2], name="Y")
     s = te.create_schedule(Y.op)
-    s[Y].unroll(_vectorize(s[Y], Y.op.axis[2], get_target(target).lanes("float16")))
+    _vectorize(s[Y], Y.op.axis[2], get_target(target).lanes("float16"))
     return Example(s, [X, Y], normal(X.shape, dtype="float16"))
 
 

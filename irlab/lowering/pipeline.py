@@ -61,6 +61,7 @@ def run_passes(name: str, ctx: Context) -> dict[str, ir.Function]:
             function = snapshots[stage] = run(function, ctx)
         ctx.remarks.snapshot = "vectorize"
         ctx.remarks.later(partial(explain.scattered_accesses, ctx, function))
+    ctx.facts.forget_extensions()
     return snapshots
 
 

@@ -32,7 +32,6 @@ class Heap:
         code, size_type = self.code, platform.size_type(self.code.target)
         self.unit.declare(f"declare noalias ptr @{self._malloc}({spell(size_type)})")
         self.unit.declare(f"declare void @{self._free}(ptr)")
-        self.unit.uses_heap = True
         if buffer not in self._owners:
             self._owners[buffer] = code.alloca(f"{buffer.name}.memory", "ptr", start="null")
         self.release(buffer)  # in a loop, it may still have the last iteration's
@@ -51,9 +50,12 @@ class Heap:
         return memory
 
     def release(self, buffer: ir.Buffer) -> None:
-        owner = self._owners[buffer]
-        self.code.do(f"call void @{self._free}({self.code.load(owner, ir.POINTER)})")
-        self.code.store(self._null, owner)
+        code, owner = self.code, self._owners[buffer]
+        memory = code.load(owner, ir.POINTER)
+        # LLVM can mostly tell whether there is any, and then drops the test or the call.
+        is_held = memory.compare("!=", self._null)
+        code.either(is_held, lambda: code.do(f"call void @{self._free}({memory})"))
+        code.store(self._null, owner)
 
     def release_all(self) -> None:
         for buffer in self._owners:

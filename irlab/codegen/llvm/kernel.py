@@ -31,7 +31,6 @@ class Source:
     externs: Externs
     failures: tuple[ir.Check | ir.Allocate, ...] = ()
     uses_pool: bool = False
-    uses_heap: bool = False
 
 
 def emit_kernel(
@@ -57,9 +56,10 @@ def emit_kernel(
         run_prologue(entry, function.prologue)
         _refuse_long_work(entry, work.at_run_time(function.body))
         entry.outline("body", function.body)
-        entry.finish([frame, entry.record], linkage="")
-    failures, needs = tuple(unit.failures), (unit.uses_pool, unit.uses_heap)
-    return Source(unit.text(), entry.symbol, target, unit.externs, failures, *needs)
+        # It only unpacks and compares. Optimizing it takes a millisecond, and gains nothing.
+        entry.finish([frame, entry.record], linkage="", attributes="noinline optnone")
+    failures = tuple(unit.failures)
+    return Source(unit.text(), entry.symbol, target, unit.externs, failures, unit.uses_pool)
 
 
 def run_prologue(entry: Routine, prologue: ir.Body) -> None:

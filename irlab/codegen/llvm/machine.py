@@ -126,9 +126,9 @@ def optimize(module: Module, target: Target, thoroughly: bool = False) -> Module
     if thoroughly:
         run(llvm.PassBuilder.getModulePassManager, module)
         return module
-    run(_inlining, module)
+    if any(function.name.startswith("irlab.") for function in _definitions(module)):
+        run(_inlining, module)  # of math formulas
     for function in module.functions:
-        # A kernel's entry only unpacks and compares.
         if not function.is_declaration and function.linkage.name == "internal":
             run(llvm.PassBuilder.getFunctionPassManager, function)
     return module

@@ -46,7 +46,7 @@ class Routine(Expressions):
         (self._exit,) = self.code.labels("exit")
         self._endings: list[tuple[Value, str]] = []
         self._heap = Heap(unit, self.code, has_runtime=supervised)
-        self._streams = False
+        self._streams = self._is_task = False
 
     def finish(
         self, params: Sequence[object], linkage: str = "internal", attributes: str = ""
@@ -204,6 +204,7 @@ class Routine(Expressions):
     def _task(self, loop: ir.For, captured: list[Captured]) -> str:
         """Define `i32 task(ptr closure, i64 first, i64 last)`, which runs some iterations."""
         inner, params = self._nested("parallel", captured)
+        inner._is_task = True
         inner.code.location = self.unit.location(inner.symbol, loop)
         first, last = (inner.code.named(name, ir.INDEX) for name in ("first", "last"))
         # Storage of a fixed size is made once for all of a task's iterations.
@@ -283,14 +284,18 @@ class Routine(Expressions):
         """Say in the call's record what failed, unless another thread got there first."""
         code = self.code
         self.unit.failures.append(stmt)
-        claim = f"{self.field(FAILURE_SLOT)}, i64 0, i64 {len(self.unit.failures)}"
-        outcome = code.emit(ir.BOOL, f"cmpxchg {claim} monotonic monotonic").name
+        slot, which = self.field(FAILURE_SLOT), code.constant(len(self.unit.failures), ir.INT64)
 
         def write_numbers() -> None:
-            for slot, number in enumerate(numbers, NUMBERS_SLOT):
-                code.store(cast(self.value(number), ir.INT64), self.field(slot))
+            for position, number in enumerate(numbers, NUMBERS_SLOT):
+                code.store(cast(self.value(number), ir.INT64), self.field(position))
 
-        code.either(code.emit(ir.BOOL, f"extractvalue {{i64, i1}} {outcome}, 1"), write_numbers)
+        if self._is_task:
+            outcome = code.emit(ir.BOOL, f"cmpxchg {slot}, i64 0, {which} monotonic monotonic").name
+            code.either(code.emit(ir.BOOL, f"extractvalue {{i64, i1}} {outcome}, 1"), write_numbers)
+        else:
+            code.store(which, slot)
+            write_numbers()
 
     def field(self, slot: int) -> Value:
         """The address of a slot of the call's record."""
