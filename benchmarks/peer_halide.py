@@ -1,6 +1,8 @@
 """Halide with hand schedules, specialised to the shapes and the host CPU."""
 
+from functools import reduce
 from importlib.metadata import version
+from operator import add
 
 import halide as hl
 from workloads import ALPHA, ONLY_AVX2, Array, Bound, register_tile
@@ -47,12 +49,12 @@ def call_3(a: Array, b: Array, out: Array) -> Bound:
     return _compile(f, [lhs, rhs], a, b, out)
 
 
-def _sum_rows(a: Array, out: Array, vectors: int) -> Bound:
+def _sum_rows(a: Array, out: Array, vectors: int, streams: int = 1) -> Bound:
     (src,), part, total, f = _params(a), hl.Func(), hl.Func(), hl.Func()
-    width = vectors * LANES
-    r, lane = hl.RDom([(0, a.shape[1] // width)]), hl.RDom([(0, width)])
+    width, length = vectors * LANES, a.shape[1] // streams
+    r, lane = hl.RDom([(0, length // width)]), hl.RDom([(0, width)])
     part[x, y] = 0.0
-    part[x, y] += src[r.x * width + x, y]
+    part[x, y] += reduce(add, [src[n * length + r.x * width + x, y] for n in range(streams)])
     total[y] = 0.0
     total[y] += part[lane.x, y]
     f[y] = total[y]
@@ -66,7 +68,8 @@ def sum_16k(a: Array, out: Array) -> Bound:
     return _sum_rows(a[None], out, 8)
 
 
-sum_16m = sum_16k
+def sum_16m(a: Array, out: Array) -> Bound:
+    return _sum_rows(a[None], out, 8, streams=2)
 
 
 def rowsum(a: Array, out: Array) -> Bound:
@@ -104,7 +107,7 @@ def resize_f16(a: Array, out: Array) -> Bound:
     a, out = a.view("uint16"), out.view("uint16")
     (src,), f = _params(a), hl.Func()
     f[x, y, c] = src[x // 2, y // 2, c]
-    f.vectorize(x, 4 * LANES).unroll(x)
+    f.vectorize(x, 4 * LANES)
     return _compile(f, [src], a, out)
 
 

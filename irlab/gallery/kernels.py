@@ -57,12 +57,12 @@ def vector_sum(n: int = 1 << 14, target: str | Target = "host") -> Example:
     A, k = te.placeholder((n,), name="A"), te.reduce_axis((0, n), name="k")
     S = te.compute((1,), lambda i: te.sum(A[k], axis=k), name="S")
     s = te.create_schedule(S.op)
-    lanes = get_target(target).lanes()
+    width = 8 * get_target(target).lanes()
     if n < _FLOATS_PAST_THE_CACHES:
-        _vectorize(s[S], k, 8 * lanes)
+        _vectorize(s[S], k, width)
     else:  # memory is the limit, and it serves two streams a little faster than one
         half, within = s[S].split(k, nparts=2)
-        s[S].reorder(_vectorize(s[S], within, 2 * lanes), half)
+        s[S].reorder(_vectorize(s[S], within, width), half)
         s[S].unroll(half)
     return Example(s, [A, S], normal((n,)))
 
