@@ -83,7 +83,8 @@ def _division(op: str, a: Expr, b: Expr) -> Expr:
         remainder = Binary("+", remainder, Select(rounded_up, b, zero))
     if not wants_quotient:
         return remainder
-    return quotient if known > 0 else Select(awkward, Binary("*", a, b), quotient)
+    # `a` stays out of every `Select`: one that reads memory would be written once for each side.
+    return quotient if known > 0 else Binary("*", quotient, Select(awkward, b, one))
 
 
 def _shift(op: str, a: Expr, count: Expr) -> Expr:
@@ -93,7 +94,9 @@ def _shift(op: str, a: Expr, count: Expr) -> Expr:
     zero, last = build.const(0, type), build.const(type.bits - 1, type)
     fits = Binary("&", Binary("<=", zero, count), Binary("<=", count, last))
     shifted = Binary(raw, a, Select(fits, count, last))
-    return shifted if raw == "shr" and type.is_signed else Select(fits, shifted, zero)
+    if raw == "shr" and type.is_signed:
+        return shifted
+    return Binary("&", shifted, Select(fits, build.const(-1, type), zero))
 
 
 def _saturated(value: Expr, type: ir.Type) -> Expr:

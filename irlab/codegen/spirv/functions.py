@@ -38,10 +38,12 @@ def expanded(expr: Expr) -> Expr | None:
             return Select(a_wins, a, b)
         case Binary("!=", a, b) if a.type.is_float:  # wgpu would make it false for NaN
             return ir.Unary("~", Binary("==", a, b))
-        case Binary("*" | "/" | "-" as op, a, b) if a.type.is_float and _zero(a) in (a, b):
+        case ir.Const(0 as zero, type) if type.is_float:
             # A zero that the driver can see makes it drop NaN, infinity and the sign of zero.
-            hidden = build.broadcast(ir.Cast(build.sub(TWO, 2), a.type.element), a.type.lanes)
-            return Binary(op, *(hidden if x is _zero(a) else x for x in (a, b)))
+            return _hidden(type) if math.copysign(1, zero) > 0 else ir.Unary("-", _hidden(type))
+        case ir.Cast(x, type) if x.type.is_integer and type.is_float and TWO not in x.uses:
+            # It would see the first value of a loop that it unrolls, too.
+            return ir.Cast(Binary("|", x, _hidden(x.type)), type)
         case Binary("rem", a, b):  # Vulkan leaves OpSRem undefined for negative operands
             return Binary("-", a, Binary("*", Binary("div", a, b), b))
         case Binary("&" | "|" as op, a, b) if a.type.kind == "bool" and a.type.lanes > 1:
@@ -64,8 +66,9 @@ def expanded(expr: Expr) -> Expr | None:
     return None
 
 
-def _zero(like: Expr) -> Expr:
-    return build.const(0, like.type)
+def _hidden(type: ir.Type) -> Expr:
+    """A zero that is known only when the shader runs."""
+    return build.broadcast(build.cast(build.sub(TWO, 2), type.element), type.lanes)
 
 
 def _sign_extends(source: ir.Type, target: ir.Type) -> bool:
@@ -127,7 +130,9 @@ def _power(x: Expr, y: Expr) -> Expr:
     result: Expr = Call("exp", (_op("*", y, Call("log", (size,))),))
     result = Select(_op("&", _op("==", size, 1), ir.Unary("~", Call("isnan", (y,)))), one, result)
     is_even, is_whole = (_op("==", Call("floor", (value,)), value) for value in (half, y))
-    fractional = Select(_op("==", size, math.inf), result, build.const(math.nan, x.type))
+    is_extreme = _op("|", _op("==", size, 0), _op("==", size, math.inf))
+    fractional = Select(is_extreme, result, build.const(math.nan, x.type))
     negative = Select(is_whole, Select(is_even, result, ir.Unary("-", result)), fractional)
-    result = Select(_op("<", x, 0), negative, result)
+    has_sign = _op("|", _op("<", x, 0), _op("<", _op("/", 1, x), 0))  # -0.0 has one
+    result = Select(has_sign, negative, result)
     return Select(_op("|", _op("==", y, 0), _op("==", x, 1)), one, result)

@@ -1,6 +1,8 @@
 """Arithmetic, casts and math functions on the device."""
 
 import math
+from functools import reduce
+from operator import floordiv
 
 import numpy as np
 import pytest
@@ -65,7 +67,7 @@ def test_math_functions(dtype, tolerance):
 
 
 def test_power_of_negative_numbers_zeros_and_infinities():
-    x = np.array([0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 7.25, np.inf, -np.inf, np.nan], "float32")
+    x = np.float32([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 7.25, np.inf, -np.inf, np.nan])
     A = te.placeholder(x.shape, name="A")
     B = te.compute(x.shape * 2, lambda i, j: te.power(A[i], A[j]))
     want = [
@@ -90,3 +92,37 @@ def test_arithmetic_with_a_constant_zero(lanes):
     with np.errstate(all="ignore"):
         want = x / 0, x * 0, 1 / (0 - x)
     np.testing.assert_array_equal(build(on_grid(outs[0], lanes=lanes), [A, *outs])(x), want)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_no_zero_swallows_an_infinity_or_a_nan(dtype):
+    x = np.array([1, -2, 0, np.inf, -np.inf, np.nan], dtype)
+    A, P = te.placeholder(x.shape, dtype, name="A"), te.placeholder(x.shape, "int32", name="P")
+
+    def products(i):
+        never, size = P[i] > 0, te.abs(P[i].astype(dtype))
+        zeros = never.astype(dtype), te.if_then_else(never, size, 0.0), te.min(size, 0.0), -0.0
+        return tuple(A[i] * zero for zero in zeros)
+
+    outs = te.compute(x.shape, products)
+    results = build(on_grid(outs[0]), [A, P, *outs])(x, np.zeros(6, "int32"))
+    for got, zero in zip(results, (0.0, 0.0, 0.0, -0.0), strict=True):
+        np.testing.assert_array_equal(got, [0, 0, 0, np.nan, np.nan, np.nan])
+        np.testing.assert_array_equal(np.signbit(got[:3]), np.signbit(x[:3] * zero))
+
+
+def test_nor_does_the_zero_that_a_short_loop_starts_at():
+    A, k = te.placeholder((2,), name="A"), te.reduce_axis((0, 2), name="k")
+    B = te.compute((1,), lambda _: te.sum(A[k] * k.astype("float32"), axis=k), name="B")
+    kernel = build(on_grid(B), [A, B])
+    assert kernel(np.float32([5, 3])) == 3
+    assert np.isnan(kernel(np.float32([np.inf, 3])))
+
+
+def test_a_chain_of_divisions_is_as_long_as_its_definition():
+    a = np.int32([2**31 - 1, 2, -1, 3, 1, -2, 1, 5, -1, 2, 1, -3, 2])
+    A = te.placeholder(a.shape, "int32", name="A")
+    B = te.compute((1,), lambda _: reduce(floordiv, [A[n] for n in range(13)]), name="B")
+    kernel = build(on_grid(B), [A, B])
+    assert kernel.asm.count("OpSDiv %int32") == 12
+    np.testing.assert_array_equal(kernel(a), [reduce(floordiv, a.tolist())])
