@@ -46,7 +46,11 @@ class GpuKernel(Kernel):
         launch.repeat(0)  # starting the device and copying to it are not the kernel's time
 
         def run(times: int) -> None:
-            launch.repeat(times)
+            if self._shader.entries:
+                launch.repeat(times)
+            else:  # one request takes no longer for more of nothing, so calibration would not end
+                for _ in range(times):
+                    launch.repeat(1)
 
         return run
 

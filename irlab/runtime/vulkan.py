@@ -51,7 +51,9 @@ class _Image:
 
     def contents(self) -> bytes:
         flat = np.zeros(self.length, self.dtype)
-        self._view(flat)[...] = self.array
+        # A broadcast array may have far more elements than memory.
+        once = (*(slice(None if stride else 1) for stride in self.strides), ...)
+        self._view(flat)[once] = self.array[once]
         return flat.tobytes()
 
     def receive(self, data: bytes) -> None:
@@ -83,7 +85,9 @@ class Launch:
             threads = math.prod((*blocks, *dispatch.threads))
             for buffer in (x for x in dispatch.widths if x not in self.images):
                 copies = threads if buffer in dispatch.per_thread else 1
-                length = copies * self._number(slice_length(buffer))
+                # `slice_length` wraps at 64 bits, and a vast buffer must not pass for a small one.
+                exact = math.prod(map(self._number, buffer.extents))
+                length = copies * max(self._number(slice_length(buffer)), exact)
                 self.lengths[buffer] = max(length, self.lengths.get(buffer, PADDING))
         self.numbers = {buffer: n for n, buffer in enumerate(self.lengths, FIRST_ARRAY)}
 

@@ -11,7 +11,8 @@ from irlab.codegen.spirv.dispatches import Dispatch
 from irlab.codegen.spirv.entry import EntryWriter
 from irlab.codegen.spirv.interface import FIRST_ARRAY, Interface, slice_length
 from irlab.codegen.spirv.module import Module, passed, stored
-from irlab.ir.names import identifier
+from irlab.ir.names import Names, identifier, quoted
+from irlab.ir.printer import ExprPrinter
 from irlab.limits import deep_recursion
 
 #: Raised whenever the meaning of a launch description changes.
@@ -32,32 +33,52 @@ class Shader:
 
     def launch(self) -> dict[str, Any]:
         """What a Vulkan program needs to know to run the module, as plain data."""
-        scalars = self.interface.scalars
         return {
             "format": _LAUNCH_FORMAT,
-            "scalars": [{"name": x.name, "dtype": passed(x.type).numpy_name} for x in scalars],
+            "scalars": [
+                {"name": self._names[x], "dtype": passed(x.type).numpy_name}
+                for x in self.interface.scalars
+            ],
             "dispatches": [self._described(*entry) for entry in self.entries.items()],
         }
+
+    @cached_property
+    def _names(self) -> dict[ir.Var | ir.Buffer, str]:
+        """A launcher tells scalars apart by name, and arrays too."""
+        arguments = [x for x in self.function.params if isinstance(x, ir.Buffer)]
+        used = [x for dispatch in self.entries.values() for x in dispatch.widths]
+        scalars, arrays = Names(), Names()
+        return {
+            **{x: scalars.of(x, x.name) for x in self.interface.scalars},
+            **{x: arrays.of(x, x.name) for x in (*arguments, *used)},
+        }
+
+    def _plain(self, size: ir.Expr) -> object:
+        if isinstance(size, ir.Const):
+            return size.value
+        printer = ExprPrinter()
+        printer.aliases |= {x: quoted(self._names[x]) for x in self.interface.scalars}
+        with deep_recursion():
+            return printer.text(size)
 
     def _described(self, name: str, dispatch: Dispatch) -> dict[str, Any]:
         arrays = []
         for binding, buffer in enumerate(dispatch.widths, FIRST_ARRAY):
             array = {
                 "binding": binding,
-                "name": buffer.name,
+                "name": self._names[buffer],
                 "dtype": stored(buffer.type).numpy_name,
             }
             array["written"] = buffer in dispatch.written
             if buffer not in self.function.params:
                 key = "elements_per_thread" if buffer in dispatch.per_thread else "elements"
-                array[key] = _plain(slice_length(buffer))
+                array[key] = self._plain(slice_length(buffer))
             arrays.append(array)
-        grid = {"blocks": list(map(_plain, dispatch.blocks)), "threads": list(dispatch.threads)}
+        grid = {
+            "blocks": list(map(self._plain, dispatch.blocks)),
+            "threads": list(dispatch.threads),
+        }
         return {"entry_point": name, **grid, "arrays": arrays}
-
-
-def _plain(size: ir.Expr) -> object:
-    return size.value if isinstance(size, ir.Const) else str(size)
 
 
 def emit_shader(function: ir.Function) -> Shader:

@@ -12,7 +12,7 @@ import pytest
 
 import irlab
 from irlab import gallery, te
-from irlab.runtime import vulkan_device
+from irlab.runtime import timing, vulkan_device
 from tests.codegen.spirv.shaders import build, on_grid
 from tests.tools import need_vulkan
 
@@ -110,3 +110,20 @@ def test_a_forked_child_gets_its_own_worker_and_leaves_the_parents():
     command = [sys.executable, "-c", FORKING]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert (done.stdout.split(), done.returncode) == (["2.0", "3.0", "4.0"], 0), done.stderr
+
+
+def test_scratch_whose_size_wraps_to_nothing_is_refused():
+    n, P = te.var("n", "int64"), te.placeholder((1,), "int32", name="P")
+    huge = te.compute((n, n), lambda i, j: (i + j).astype("float32"), name="huge")
+    B = te.compute((1,), lambda i: huge[P[i], P[i]], name="B")
+    with pytest.raises(irlab.TargetError, match=f"huge takes {4 << 64} bytes"):
+        build(on_grid(B), [n, P, B])(1 << 32, np.int32([1]))
+
+
+def test_a_kernel_with_no_dispatch_can_be_timed(monkeypatch):
+    monkeypatch.setattr(timing, "_SHORTEST_SAMPLE", 0.05)  # as on a machine that answers quickly
+    A = te.placeholder((0,), name="A")
+    B = te.compute((0,), lambda i: A[i], name="B")
+    kernel = build(te.create_schedule(B.op), [A, B])
+    assert kernel.launch["dispatches"] == []
+    assert kernel.benchmark(ONES[:0], budget=0.1).min > 0

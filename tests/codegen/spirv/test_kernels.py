@@ -208,3 +208,29 @@ def test_a_producer_that_is_private_in_a_loop_and_shared_in_its_peeled_iteration
     assert "B = stack(" in str(kernel.lowering)
     assert "B = heap(" in str(kernel.lowering)
     np.testing.assert_array_equal(kernel(a), a[:, ::-1] * 2)
+
+
+def test_a_launch_tells_apart_scalars_of_one_name():
+    A, B = doubled(te.var("n"), te.var("n"), te.var("two"))
+    s = te.create_schedule(B.op)
+    bind(s[B], block_x=B.op.axis[1], block_y=B.op.axis[2])
+    launch = build(s, [A, B]).launch
+    assert [x["name"] for x in launch["scalars"][:4]] == ["two", "n", "n_1", "two_1"]
+    blocks = [f"max(min({name}, 65535), 1)" for name in ("n_1", "two_1")]
+    assert launch["dispatches"][0]["blocks"] == [*blocks, 1]
+
+
+def test_a_broadcast_argument_costs_only_the_memory_that_it_has():
+    A = te.placeholder((te.var("n"), te.var("m"), 3), name="A")
+    B = te.compute((3,), lambda i: A[i, i, i], name="B")
+    vast = np.broadcast_to(numbers(3), (1 << 28, 1 << 28, 3))
+    np.testing.assert_array_equal(build(on_grid(B), [A, B])(vast), numbers(3))
+
+
+def test_a_shape_that_is_a_product_needs_no_float64_of_the_device():
+    A = te.placeholder((te.var("n"), te.var("m")), name="A")
+    n, m = A.shape
+    B = te.compute((n * m,), lambda i: A[i // m, i % m], name="B")
+    kernel, a = build(on_grid(B), [A, B]), numbers((3, 5))
+    assert "Float64" not in kernel.asm
+    np.testing.assert_array_equal(kernel(a), a.ravel())
