@@ -183,7 +183,7 @@ class _DefinitionWriter(ValueWriter):
         places = [(t, axis, x) for t in self.tensors for axis, x in enumerate(t.extents) if x.uses]
         while places:
             tensor, axis, extent = place = min(
-                places, key=lambda p: (len(self._unknown(p[2])) > 1, p[2].size)
+                places, key=lambda p: (self._must_wait(p[2]), p[2].size)
             )
             places.remove(place)
             actual, unknown = ir.ArrayInfo(tensor, "shape", axis), self._unknown(extent)
@@ -195,6 +195,11 @@ class _DefinitionWriter(ValueWriter):
             self._refuse_unknown(extent)
             message = f"The shape of {tensor.name} must be {tensor.extents}."
             self.require(build.equal(actual, extent), [message])
+
+    def _must_wait(self, extent: Expr) -> bool:
+        """Whether it has sizes that it cannot be solved for, as `n * m` and `n // 2` have."""
+        unknown = self._unknown(extent)
+        return len(unknown) > 1 or any(linear(extent).split(x) is None for x in unknown)
 
     def _unknown(self, *exprs: Expr) -> list[ir.Var]:
         used = {x for expr in exprs for x in expr.uses if isinstance(x, Symbol)}

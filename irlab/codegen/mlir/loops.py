@@ -108,6 +108,7 @@ class _FunctionWriter(ValueWriter):
 
     def body(self, body: Body) -> None:
         on_heap: list[_Flat] = []
+        outside = dict(self.flat)  # a parallel loop may allocate again what is in use around it
         for stmt in body:
             if isinstance(stmt, ir.Allocate):
                 on_heap += self._allocate(stmt)
@@ -115,6 +116,7 @@ class _FunctionWriter(ValueWriter):
                 self._statement(stmt)
         for flat in on_heap:
             self.line(f"memref.dealloc {flat.value} : {flat.type}")
+        self.flat = outside
 
     def _statement(self, stmt: ir.Stmt) -> None:
         match stmt:

@@ -14,6 +14,8 @@ from irlab.codegen.mlir.linalg import (
 from irlab.codegen.mlir.text import Writer, module, string
 from irlab.definition.tensor import ComputeOp, Operation
 from irlab.errors import ScheduleError, TargetError
+from irlab.ir import build
+from irlab.limits import deep_recursion
 from irlab.schedule.front import Schedule
 from irlab.schedule.step import Step
 
@@ -30,7 +32,7 @@ def to_transform(s: Schedule, args: Sequence[object]) -> str:
     names, writer = named_operations(parameters(args)), Writer()
     root = writer.fresh("root")
     signature = f"@__transform_main({root}: {_HANDLE} {{transform.readonly}})"
-    with writer.region(f"transform.named_sequence {signature}"):
+    with deep_recursion(), writer.region(f"transform.named_sequence {signature}"):
         for step in s.steps:
             if step.method == "tile_reduction":
                 _tile(step, names, root, writer)
@@ -79,4 +81,7 @@ def _tiled_iterator(step: Step, names: Mapping[Operation, str]) -> tuple[Compute
             f"{op.name} uses its indices other than in affine reads, and MLIR 22's partial "
             "reduction would count them from the start of each tile."
         )
+    for each in (*op.axis, *op.reduce_axis):
+        if (length := build.as_int(each.length)) is not None and length <= 0:
+            raise refusal(f"{each.name} is empty, and MLIR 22 fails on tiling an empty operation.")
     return op, keys.index(axis.key)

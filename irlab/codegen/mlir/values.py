@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from irlab import ir
 from irlab.codegen.edges import spelled_out
 from irlab.codegen.mlir.text import Writer, string, symbol, type_text
+from irlab.errors import TargetError
 from irlab.ir import INDEX, INT64, Expr, Type, build
 from irlab.ir.expr import COMPARISONS
 
@@ -173,5 +174,10 @@ class ValueWriter(Writer):
         signature = f"({', '.join(type_text(x.type) for x in args)}) -> {type_text(call.type)}"
         if call.name.startswith("llvm."):
             return self.op(f"llvm.call_intrinsic {string(call.name)}({operands}) : {signature}")
-        self.externs[call.name] = f"func.func private {symbol(call.name)}{signature}"
+        declaration = f"func.func private {symbol(call.name)}{signature}"
+        if self.externs.setdefault(call.name, declaration) != declaration:
+            raise TargetError(
+                f"The extern {call.name!r} is called with two signatures, but MLIR allows one.",
+                "Give every call_extern of it the same types, with astype.",
+            )
         return self.op(f"func.call {symbol(call.name)}({operands}) : {signature}")

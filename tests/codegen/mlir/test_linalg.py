@@ -148,3 +148,27 @@ def test_what_mlir_would_tile_wrongly_or_not_at_all_is_refused():
     assert "an earlier step made" in refusal(
         lambda x, k: te.sum(x, axis=k), prepare=lambda s, B, k: s[B].split(k, factor=4)[1]
     )
+
+
+def test_a_size_is_read_from_whichever_extent_can_be_solved():
+    n = te.var("n")
+    A, C = te.placeholder((n // 2,), name="A"), te.placeholder((2 * n + 1,), name="C")
+    B = te.compute(A.shape, lambda i: A[i] + C[i], name="B")
+    a, c = numbers(2), numbers(11, seed=1)
+    agree([A, C, B], [a, c], a + c[:2])
+
+
+def test_a_script_for_the_deepest_body(tmp_path):
+    A, k = te.placeholder((2, 7), name="A"), te.reduce_axis((0, 7), name="k")
+    B = te.compute((2,), lambda i: te.sum(sum([1] * 990, A[i, k]), axis=k), name="B")
+    s, a = te.create_schedule(B.op), numbers((2, 7))
+    s.tile_reduction(B, k, tile_size=4)
+    agree([A, B], [a], (a + 990).sum(1), text=tiled(s, [A, B], tmp_path))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 0), "k"), ((0, 7), "i")])
+def test_no_script_tiles_an_empty_compute(shape, axis):
+    s, A, B, k = row_reduction(te.sum, shape)
+    s.tile_reduction(B, k, num_threads=5)
+    with pytest.raises(irlab.TargetError, match=f"{axis} is empty"):
+        to_transform(s, [A, B])

@@ -1,5 +1,9 @@
 """`low.to_mlir()`, verified by mlir-opt and run by mlir-runner."""
 
+import re
+from functools import reduce
+from operator import floordiv, lshift
+
 import numpy as np
 import pytest
 
@@ -115,3 +119,47 @@ def test_odd_names_stay_text():
         irlab.to_linalg([A, B], name=odd),
     ):
         assert r'@"a\22 } \\ \C3\A9\0A%0"(' in opt(text)
+
+
+@pytest.mark.parametrize("width", [8, 20_000], ids=["stack", "heap"])
+def test_scratch_that_is_private_in_a_parallel_loop_and_used_after_it(width):
+    A = te.placeholder((9, width), name="A")
+    P = te.compute(A.shape, lambda i, j: A[i, j] * 2, name="P")
+    B = te.compute(A.shape, lambda i, j: P[i, width - 1 - j], name="B")
+    s, a = te.create_schedule(B.op), numbers((9, width))
+    _, inner = s[B].split(B.op.axis[0], factor=4, tail="peel")
+    s[B].parallel(inner)
+    s[P].compute_at(s[B], inner)
+    np.testing.assert_array_equal(run(s, [A, B], a, np.zeros_like(a))[0], a[:, ::-1] * 2)
+
+
+@pytest.mark.parametrize(
+    ("operator", "values"),
+    [(floordiv, [2**31 - 1, 2, -1, 3, 1, -2, 5, -1, 2]), (lshift, [-3, 2, 0, 3, 1, 2, 5, 1, 2])],
+)
+def test_a_chain_of_divisions_or_shifts_is_neither_copied_nor_nested(operator, values):
+    A = te.placeholder((9,), "int32", name="A")
+    B = te.compute((1,), lambda _: reduce(operator, [A[n] for n in range(9)]), name="B")
+    s = te.create_schedule(B.op)
+    text = irlab.lower(s, [A, B]).to_mlir()
+    indents = re.findall(r"( +)%\d+ = arith\.(?:divsi|shli) ", text)
+    assert (len(indents), len(set(indents))) == (8, 1)
+    assert run(s, [A, B], np.int32(values), np.int32([0]))[0] == reduce(operator, values)
+
+
+def test_a_shape_that_is_a_product():
+    A = te.placeholder((te.var("n"), te.var("m")), name="A")
+    n, m = A.shape
+    B = te.compute((n * m,), lambda i: A[i // m, i % m], name="B")
+    a = numbers((3, 5))
+    (got,) = run(te.create_schedule(B.op), [A, B], a, np.zeros(15, "float32"))
+    np.testing.assert_array_equal(got, a.ravel())
+
+
+def test_an_extern_with_two_signatures_is_refused():
+    A = te.placeholder((4,), name="A")
+    B = te.compute(
+        (4,), lambda i: te.call_extern("int32", "f", A[i]) + te.call_extern("int32", "f", i)
+    )
+    with pytest.raises(irlab.TargetError, match="'f' is called with two signatures"):
+        irlab.lower(te.create_schedule(B.op), [A, B]).to_mlir()
