@@ -75,6 +75,9 @@ def _narrow_to_half(single: Value) -> Value:
     code, type = single.code, FLOAT16.with_lanes(single.type.lanes)
     if _converts_halves(code.target):
         native = half_type(type.lanes)
+        if code.target.has("f16c") and not code.target.has("avx512fp16"):
+            # Or LLVM does some operations in float16, and may then need a library for them.
+            single = single.intrinsic("arithmetic.fence")
         name = code.emit(type, f"fptrunc {single} to {native}").name
         return code.emit(type, f"bitcast {native} {name} to {spell(type)}")
     size = single.intrinsic("fabs")
