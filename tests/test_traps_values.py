@@ -294,3 +294,27 @@ def test_masked_elements_and_keyword_arguments_are_refused():
 def test_a_name_that_cannot_be_written_to_a_file_is_refused():
     with pytest.raises(irlab.DefinitionError, match=r"'a\\ud800' is not valid Unicode"):
         te.placeholder((2,), name="a\ud800")
+
+
+def test_a_size_that_an_empty_product_hides_is_read_from_the_output():
+    n, m = te.var("n"), te.size_var("m")
+    flat, row = te.placeholder((n * m,), name="flat"), te.placeholder((m,), name="row")
+    k = te.reduce_axis((0, m), name="k")
+    out = te.compute((n,), lambda i: te.sum(flat[i * m + k] * row[k], axis=k), name="out")
+    s = te.create_schedule(out.op)
+    kernel, a, x = irlab.build(s, [flat, row, out]), numbers((3, 2)), numbers(2)
+    np.testing.assert_array_equal(kernel(a.ravel(), x), a @ x)
+    nothing, result = np.empty(0, "float32"), np.ones(5, "float32")
+    kernel(nothing, nothing, result)
+    assert not result.any()
+    with pytest.raises(irlab.ArgumentError, match="depends on n, which no input gives"):
+        kernel(nothing, nothing)
+    assert irlab.check(s, [flat, row, out], sizes={"n": 5, "m": 0})
+
+
+@pytest.mark.parametrize("function", [te.erf, te.tanh])
+def test_a_float16_that_came_from_a_float64_needs_no_library(function):
+    x = np.float64([-0.7, 0.0, 2.5])
+    A = te.placeholder(x.shape, "float64", name="A")
+    B = te.compute(x.shape, lambda i: function(A[i].astype("float32").astype("float16")) // 7)
+    assert irlab.build(te.create_schedule(B.op), [A, B])(x).tolist() == [-1, 0, 0]

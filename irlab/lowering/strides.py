@@ -19,6 +19,9 @@ from irlab.lowering import explain
 from irlab.lowering.context import Context
 from irlab.lowering.updates import assignments, updates
 
+#: An argument, one of its axes, and the extent declared there.
+_Place = tuple[ir.Buffer, int, Expr]
+
 _TOO_LARGE = build.const(1e18, ir.FLOAT64)
 _PASS_COMPACT = (
     " (in elements). Pass a compact array (np.ascontiguousarray), or declare symbolic strides in "
@@ -90,17 +93,28 @@ class _Prologue:
 
     def _bind_one_size(self, arrays: list[ir.Buffer]) -> bool:
         """Read a size that is an extent or, failing that, solve an extent such as `n + 2`."""
-        places = [(a, axis, extent) for a in arrays for axis, extent in enumerate(a.extents)]
-        for array, axis, extent in sorted(places, key=lambda place: place[2].size):
-            unknowns, actual = self._unknowns(extent), ArrayInfo(array, "shape", axis)
+        for array, axis, extent in _places(arrays):
+            unknowns = self._unknowns(extent)
             if len(unknowns) == 1 and (parts := linear(extent).split(unknowns[0])):
-                slope, rest = (part.to_expr() for part in parts)
-                self._bind(unknowns[0], build.floordiv(build.sub(actual, rest), slope), array)
-                if slope is build.ONE:
-                    self.free.add(actual)
+                others = [place for place in _places(self.arrays) if place[:2] != (array, axis)]
+                value = self._solved(unknowns[0], [(array, axis, extent), *others])
+                assert value is not None
+                self._bind(unknowns[0], value, array)
+                if parts[0].to_expr() is build.ONE:
+                    self.free.add(ArrayInfo(array, "shape", axis))
                 self._assume_nonnegative(extent)
                 return True
         return False
+
+    def _solved(self, size: ir.Var, places: list[_Place]) -> Expr | None:
+        """`size`, from the first of `places` that tells. `n*m` does not tell `n` if `m` is 0."""
+        for position, (array, axis, extent) in enumerate(places):
+            if self._unknowns(extent) == [size] and (parts := linear(extent).split(size)):
+                slope, rest = (part.to_expr() for part in parts)
+                value = build.floordiv(build.sub(ArrayInfo(array, "shape", axis), rest), slope)
+                other = self._solved(size, places[position + 1 :]) if slope.uses else None
+                return value if other is None else build.select(build.equal(slope, 0), other, value)
+        return None
 
     def _bind_strides(self, array: ir.Buffer) -> None:
         bound = []
@@ -184,6 +198,12 @@ class _Prologue:
 
     def _assume_nonnegative(self, size: Expr) -> None:
         self.ctx.facts = self.ctx.facts.assuming(build.at_most(0, size))
+
+
+def _places(arrays: list[ir.Buffer]) -> list[_Place]:
+    """The simplest extents come first."""
+    places = [(array, axis, x) for array in arrays for axis, x in enumerate(array.extents)]
+    return sorted(places, key=lambda place: place[2].size)
 
 
 def _first_relevant_stride(axes: list[tuple[ir.Buffer, int]]) -> Expr:

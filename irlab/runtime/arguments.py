@@ -208,7 +208,12 @@ class _Prologue:
         return _checked_array(output, array, is_output=True)
 
     def _can_tell(self, *exprs: ir.Expr) -> bool:
-        return all(expr.uses <= self._known.keys() for expr in exprs)
+        return all(map(self._is_decided, exprs))
+
+    def _is_decided(self, expr: ir.Expr) -> bool:
+        if isinstance(expr, ir.Select) and self._is_decided(expr.cond):
+            return self._is_decided(expr.then if self._value(expr.cond) else expr.otherwise)
+        return expr.uses <= self._known.keys()
 
     def _value(self, expr: ir.Expr) -> Any:
         return _evaluate(expr, self._known)
