@@ -284,7 +284,10 @@ def call(name: str, args: list[Estimate], on_gpu: bool = False) -> Estimate:
         if (doubt := worst(error, args[1].error)) is not None:
             ends = [np.power(base, y) for base in _ends(first) for y in _ends(args[1])]
             crosses_zero = (first.doubt > 0) & (np.abs(x) <= first.doubt)
-            error = np.where(crosses_zero, np.inf, _reach(exact, ends, doubt))
+            # A negative number has only whole powers, and NaN on both sides of each.
+            least, most = _ends(args[1])
+            may_be_whole = (x < 0) & (args[1].doubt > 0) & (np.ceil(least) <= most)
+            error = np.where(crosses_zero | may_be_whole, np.inf, _reach(exact, ends, doubt))
     elif name in ("sin", "cos"):
         exact = getattr(np, name)(x)
     else:

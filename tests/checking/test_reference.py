@@ -259,3 +259,11 @@ def test_a_product_allows_for_overflow_and_underflow_in_another_order():
     found = compare("out", in_two_lanes, expected)
     assert not found.mismatch and found.undecided == 1
     assert expected.tolerance[1] < 1e-13 and expected.tolerance[2] < 1e-4
+
+
+def test_a_power_of_a_negative_number_is_undecided_if_it_may_be_whole():
+    base, y = np.float32([-2, -2, 2]), np.float32([9, 1, 9])
+    expected = expect((3,), lambda B, Y: lambda i: B[i] ** (3 * te.tanh(Y[i])), base, y)
+    found = compare("out", np.float32([-8, np.nan, 8]), expected)
+    assert not found.mismatch and found.undecided == 1
+    assert not accepts(expected, np.float32([-8, -5, 8]))
