@@ -266,4 +266,4 @@ def test_a_power_of_a_negative_number_is_undecided_if_it_may_be_whole():
     expected = expect((3,), lambda B, Y: lambda i: B[i] ** (3 * te.tanh(Y[i])), base, y)
     found = compare("out", np.float32([-8, np.nan, 8]), expected)
     assert not found.mismatch and found.undecided == 1
-    assert not accepts(expected, np.float32([-8, -5, 8]))
+    assert "out[1] is -5.0" in compare("out", np.float32([-8, -5, 8]), expected).mismatch
