@@ -318,3 +318,12 @@ def test_a_float16_that_came_from_a_float64_needs_no_library(function):
     A = te.placeholder(x.shape, "float64", name="A")
     B = te.compute(x.shape, lambda i: function(A[i].astype("float32").astype("float16")) // 7)
     assert irlab.build(te.create_schedule(B.op), [A, B])(x).tolist() == [-1, 0, 0]
+
+
+def test_dead_lanes_that_overflow_do_not_change_a_comparison():
+    k = te.var("k")
+    B = te.compute((3,), lambda i: te.if_then_else(i + k < 5, 1, 0))
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], factor=8, tail="mask")[1])
+    kernel = irlab.build(s, [k, B])
+    assert [kernel(x).tolist() for x in (sys.maxsize - 2, 3)] == [[0, 0, 0], [1, 1, 0]]

@@ -144,15 +144,8 @@ class Expressions:
         if not found or not isinstance(bound, ir.Broadcast) or max(map(abs, found[1])) >> 30:
             return None
         base, offsets = found
-        value, origin, low, high = (
-            self.value(bound.value),
-            self.value(base),
-            min(offsets),
-            max(offsets),
-        )
-        # Outside the lanes' own range, the difference could wrap round.
-        distance = (value > origin + high).choose(high + 1, value - origin)
-        distance = (value < origin + low).choose(low - 1, distance)
+        distance = self.value(bound.value).intrinsic("ssub.sat", self.value(base))
+        distance = distance.intrinsic("smax", min(offsets) - 1).intrinsic("smin", max(offsets) + 1)
         limit = splat(distance.to("trunc", ir.INT32), len(offsets))
         steps = self.code.constants(offsets, ir.INT32)
         return steps.compare(op, limit) if ramp is a else limit.compare(op, steps)

@@ -135,11 +135,9 @@ class Access:
         return not self.in_registers and not self._has_quick_masks(is_store)
 
     def _has_quick_masks(self, is_store: bool) -> bool:
-        """Before AVX-512, a masked store takes AMD's CPUs as long as a dozen plain ones."""
-        target = self.code.target
-        return self._has_masks() and not (
-            is_store and target.has("avx") and not target.has("avx512f")
-        )
+        """Before AVX-512, a masked store takes AMD's CPUs many times as long as a plain one."""
+        is_slow = is_store and self.code.target.has("avx") and not self.code.target.has("avx512f")
+        return self._has_masks() and not is_slow
 
     def _has_masks(self) -> bool:
         target = self.code.target
