@@ -30,11 +30,11 @@ class Race(NamedTuple):
     word: Callable[[float, float], str]
 
 
-def run_races(races: Sequence[Race]) -> Iterator[Row]:
+def run_races(races: Sequence[Race], seconds: float = RACE_SECONDS) -> Iterator[Row]:
     """Every call takes turns with all the others, and is judged by its least time."""
     timers = {call: timeit.Timer(call) for race in races for call in race.calls}
     numbers = {call: max(1, int(2e-3 / min(timer.repeat(3, 1)))) for call, timer in timers.items()}
-    best, end = dict.fromkeys(timers, math.inf), time.perf_counter() + RACE_SECONDS
+    best, end = dict.fromkeys(timers, math.inf), time.perf_counter() + seconds
     while time.perf_counter() < end:
         for call, timer in timers.items():
             best[call] = min(best[call], min(timer.repeat(3, numbers[call])) / numbers[call])
@@ -128,9 +128,11 @@ def lowering_growth() -> Iterator[Row]:
             s[tensor].vectorize(s[tensor].split(tensor.op.axis[0], factor=8)[1])
         return partial(irlab.lower, s, [tensors[0], tensors[-1]])
 
-    ten, hundred = (min(timeit.repeat(chain(n), number=1, repeat=5)) for n in (10, 100))
-    detail = f"{hundred * 1e3:.0f} against {ten * 1e3:.0f} ms"
-    yield "Lowering 100 stages against 10", f"{hundred / ten:.1f}x ({detail})"
+    def word(ten: float, hundred: float) -> str:
+        return f"{hundred / ten:.1f}x ({hundred * 1e3:.0f} against {ten * 1e3:.0f} ms)"
+
+    race = Race("Lowering 100 stages against 10", (chain(10), chain(100)), word)
+    yield from run_races([race], seconds=15)
 
 
 def memory_growth() -> Iterator[Row]:
@@ -151,9 +153,10 @@ def memory_growth() -> Iterator[Row]:
 
 
 def all_rows() -> Iterator[Row]:
+    memory = list(memory_growth())  # first, or what the others free could hide the growth
     yield from run_races([*fraction_of_peak(), *parallel_speedups(), *symbolic_costs()])
     yield from lowering_growth()
-    yield from memory_growth()
+    yield from memory
 
 
 if __name__ == "__main__":
