@@ -63,7 +63,8 @@ def load(source: Source) -> Library:
             imports[name] = _needed_by_extern(name)
     if source.uses_pool:
         imports["irlab.parallel_for"] = _pool().address("irlab.parallel_for")
-    imports |= {name: _scratch().address(name) for name in SCRATCH_FUNCTIONS}
+    if source.uses_heap:
+        imports |= {name: _scratch().address(name) for name in SCRATCH_FUNCTIONS}
     code = machine.object_code(optimized_module(source), source.target)
     try:
         return Library(code, [source.entry], imports, owners=tuple(externs.foreign.values()))

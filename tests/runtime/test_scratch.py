@@ -1,6 +1,5 @@
 """Heap intermediates: freed after their last use, and kept between calls within a limit."""
 
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +9,8 @@ import pytest
 
 import irlab
 from irlab import te
+from irlab.runtime import jit
+from tests.codegen.llvm import handmade as hand
 
 resource = pytest.importorskip("resource")
 
@@ -24,9 +25,9 @@ def chain(stages):
 
 
 def in_a_new_process(measure):
-    script = f"from {__name__} import *; print({measure.__name__}())"
-    root = Path(__file__).parents[2]
-    return float(subprocess.check_output([sys.executable, "-c", script], cwd=root))
+    done = hand.run_python(f"from {__name__} import *; print({measure.__name__}())")
+    assert done.returncode == 0, done.stderr
+    return float(done.stdout)
 
 
 def status_megabytes(field):
@@ -63,6 +64,15 @@ def test_a_long_chain_holds_two_intermediates_at_a_time():
 @on_linux
 def test_what_is_kept_between_calls_is_limited():
     assert in_a_new_process(kept_after_many_sizes) < 64  # keeping everything would be 186
+
+
+def test_the_allocator_is_compiled_only_for_a_kernel_that_uses_it(monkeypatch):
+    asked, scratch = [], jit._scratch
+    monkeypatch.setattr(jit, "_scratch", lambda: asked.append(True) or scratch())
+    assert chain(1)(np.float32([1, 2])).tolist() == [3, 2]
+    assert not asked
+    assert chain(2)(np.float32([1, 2])).tolist() == [3, 4]
+    assert asked
 
 
 def test_later_calls_touch_no_new_pages():

@@ -30,6 +30,7 @@ class Heap:
     ) -> Value:
         """Memory for `buffer` and `padding` more bytes, or null if there is not enough."""
         code, size_type = self.code, platform.size_type(self.code.target)
+        self.unit.uses_heap = True
         self.unit.declare(f"declare noalias ptr @{self._malloc}({spell(size_type)})")
         self.unit.declare(f"declare void @{self._free}(ptr)")
         if buffer not in self._owners:

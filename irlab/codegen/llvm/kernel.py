@@ -31,6 +31,7 @@ class Source:
     externs: Externs
     failures: tuple[ir.Check | ir.Allocate, ...] = ()
     uses_pool: bool = False
+    uses_heap: bool = False
 
 
 def emit_kernel(
@@ -59,7 +60,9 @@ def emit_kernel(
         # It only unpacks and compares. Optimizing it takes a millisecond, and gains nothing.
         entry.finish([frame, entry.record], linkage="", attributes="noinline optnone")
     failures = tuple(unit.failures)
-    return Source(unit.text(), entry.symbol, target, unit.externs, failures, unit.uses_pool)
+    return Source(
+        unit.text(), entry.symbol, target, unit.externs, failures, unit.uses_pool, unit.uses_heap
+    )
 
 
 def run_prologue(entry: Routine, prologue: ir.Body) -> None:

@@ -40,7 +40,7 @@ class Unit:
         self.lines = lines
         #: The statements that can fail. A `CallRecord` names one by its position, from 1.
         self.failures: list[ir.Check | ir.Allocate] = []
-        self.uses_pool = False
+        self.uses_pool = self.uses_heap = False
         self._symbols = Names()
         self._declarations: dict[str, None] = {}
         self._definitions: list[str] = []
