@@ -110,10 +110,14 @@ def _span(array: NDArray[Any]) -> NDArray[Any]:
     return as_strided(ascending, (reach + 1,), (array.itemsize,))
 
 
+def without_repeats(strides: Sequence[int]) -> Any:
+    """An index that cuts each broadcast axis to 1. It may be huge, but is all the same memory."""
+    return (..., *(slice(None if stride else 1) for stride in strides))
+
+
 def argument_memory(name: str, array: NDArray[Any], is_output: bool, native: bool) -> Memory:
     """The memory of an array passed to the function. An output starts unwritten."""
-    # A broadcast axis may be huge, but all along it lies the same memory.
-    distinct = array[..., *(slice(None if stride else 1) for stride in array.strides)]
+    distinct = array[without_repeats(array.strides)]
     offsets = element_offsets(distinct)
     valid = range(len(offsets)) if distinct.flags.c_contiguous else frozenset(offsets)
     memory = Memory(name, array.shape, element_strides(array), valid)

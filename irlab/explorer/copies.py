@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from irlab.checking.memory import without_repeats
 from irlab.errors import ArgumentError
 from irlab.runtime.arrays import Array, as_array
 
@@ -43,6 +44,6 @@ def _laid_out_alike(array: Array) -> Array:
     memory = np.empty(sum(map(abs, reach)) + array.itemsize + _PAGE, np.uint8)
     first = below + (array.ctypes.data - below - memory.ctypes.data) % _PAGE
     copy: Array = np.ndarray(array.shape, array.dtype, memory, first, array.strides)
-    distinct: Any = (..., *(slice(None if stride else 1) for stride in array.strides))
+    distinct = without_repeats(array.strides)
     copy[distinct] = array[distinct]
     return copy

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from irlab import ir
+from irlab.checking.memory import without_repeats
 from irlab.codegen.spirv import Shader
 from irlab.codegen.spirv.interface import (
     CHECK,
@@ -51,9 +52,8 @@ class _Image:
 
     def contents(self) -> bytes:
         flat = np.zeros(self.length, self.dtype)
-        # A broadcast array may have far more elements than memory.
-        once = (*(slice(None if stride else 1) for stride in self.strides), ...)
-        self._view(flat)[once] = self.array[once]
+        distinct = without_repeats(self.strides)
+        self._view(flat)[distinct] = self.array[distinct]
         return flat.tobytes()
 
     def receive(self, data: bytes) -> None:
