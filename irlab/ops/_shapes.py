@@ -141,6 +141,11 @@ def single(shape: Sequence[Extent], element: Any, name: str) -> te.Tensor:
     return tensor
 
 
+def working_type(data: te.Tensor) -> str:
+    """float32 if that holds every value of `data`'s type, and otherwise float64."""
+    return "float32" if data.dtype == "float32" or data.type.bits <= 16 else "float64"
+
+
 def converted(value: te.Expr, dtype: object) -> te.Expr:
     """`value` in an operator's `out_dtype`, if it has one."""
     return value if dtype is None else value.astype(dtype)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from irlab import te
 from irlab.definition.expr import as_expr
 from irlab.errors import DefinitionError
-from irlab.ops._shapes import Extent, Layout, extents, is_constant, require_choice
+from irlab.ops._shapes import Extent, Layout, extents, is_constant, require_choice, working_type
 
 __all__ = ["resize2d"]
 
@@ -82,8 +82,7 @@ def resize2d(
     size = extents("resize2d", f"the size for {data.name}", size)
     if is_constant(height, 0) or is_constant(width, 0):
         raise DefinitionError(f"resize2d has no pixels to sample: {data.name} is {data.shape}.")
-    fits_float32 = data.dtype == "float32" or data.type.bits <= 16
-    working = "float32" if fits_float32 else "float64"
+    working = working_type(data)
 
     def element(n: te.Expr, c: te.Expr, y: te.Expr, x: te.Expr) -> Any:
         row, column = _Source.of(y, height, size[0], mode), _Source.of(x, width, size[1], mode)

@@ -19,6 +19,7 @@ from irlab.ops._shapes import (
     require_tensor,
     shared_extent,
     single,
+    working_type,
 )
 from irlab.ops._transforms import pad
 from irlab.ops._windows import (
@@ -98,8 +99,7 @@ class _Rows:
 
     def shifted(self, at: tuple[te.Expr, ...]) -> Any:
         """In float32 at least: a difference of integers wraps, and a sum of float16 overflows."""
-        x = self.x
-        exact = "float32" if x.dtype == "float32" or x.type.bits <= 16 else "float64"
+        x, exact = self.x, working_type(self.x)
         difference: Any = x[at].astype(exact) - self.peak[self.row_of(at)].astype(exact)
         return difference if x.type.is_float else difference.astype("float32")
 
