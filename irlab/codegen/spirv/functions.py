@@ -12,7 +12,7 @@ from functools import reduce
 from irlab import ir
 from irlab.codegen.edges import widened
 from irlab.codegen.spirv.interface import TWO
-from irlab.ir import Binary, Call, Expr, Select, build
+from irlab.ir import FLOAT16, FLOAT32, FLOAT64, Binary, Call, Expr, Select, build
 
 #: The functions that GLSL.std.450 has for float32 only, or that are built on those.
 FLOAT32_ONLY = frozenset({"exp", "log", "sin", "cos", "tanh", "erf", "power"})
@@ -26,6 +26,12 @@ _ERF_SERIES = [
 #: Abramowitz and Stegun, formula 7.1.26.
 _ERFC_FIT = (0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
 _ERFC_SCALE = 0.3275911
+
+
+class Bitcast(ir.Cast):
+    """The same bits as another type."""
+
+    __slots__ = ()
 
 
 def expanded(expr: Expr) -> Expr | None:
@@ -55,6 +61,8 @@ def expanded(expr: Expr) -> Expr | None:
             # Mesa 22 miscompiles a comparison between a constant and the result of OpSConvert.
             unsigned = ir.Cast(value, ir.Type("uint", 32, type.lanes))
             return _op("-", ir.Cast(_op("^", unsigned, 1 << 31), type), 1 << 31)
+        case ir.Cast(value, type) if (value.type.element, type.element) == (FLOAT64, FLOAT16):
+            return ir.Cast(_rounded_to_odd(value), type)
         case ir.Horizontal(op, vector):
             lanes: list[Expr] = [ir.Shuffle((vector,), (n,)) for n in range(vector.type.lanes)]
             return reduce(lambda a, b: Binary(op, a, b), lanes)
@@ -75,10 +83,26 @@ def _sign_extends(source: ir.Type, target: ir.Type) -> bool:
     return source.is_signed and target.is_integer and source.bits < target.bits == 64
 
 
+def _rounded_to_odd(x: Expr) -> Expr:
+    """A float64 as a float32 that has the same nearest float16.
+
+    A driver may narrow in two steps, and the first can make a tie of a value that was near one.
+    Here the last bit is set if any bit after it was, so that it stays on its side of the tie.
+    """
+    bits, dropped = Bitcast(x, ir.Type("uint", 64, x.type.lanes)), (1 << 29) - 1
+    marked = _op("|", bits, _op("+", _op("&", bits, dropped), dropped))
+    exact = Bitcast(_op("&", marked, (1 << 64) - 1 - dropped), x.type)
+    return ir.Cast(exact, FLOAT32.with_lanes(x.type.lanes))
+
+
 def _function(name: str, args: tuple[Expr, ...]) -> Expr:
     x = args[0]
     if widened(x) is not x:
         return ir.Cast(Call(name, (widened(x),)), x.type)
+    if name in ("trunc", "round") and x.type.bits == 64:
+        # Without AVX-512, lavapipe's own keep the fraction past 2**24, and round 1.5 to 1.
+        goes_up = _op("<", x, 0) if name == "trunc" else _rounds_up(x)
+        return Select(goes_up, Call("ceil", args), Call("floor", args))
     if name in _NATIVE:
         return Call(_NATIVE[name], args)
     if name == "rsqrt":
@@ -92,6 +116,14 @@ def _op(op: str, a: Expr | float, b: Expr | float) -> Expr:
     """A Python number takes its neighbour's type."""
     type = next(x.type for x in (a, b) if isinstance(x, Expr))
     return Binary(op, *(x if isinstance(x, Expr) else build.const(x, type) for x in (a, b)))
+
+
+def _rounds_up(x: Expr) -> Expr:
+    """Where the midpoint is inexact, `x` is whole, and either answer will do."""
+    below = Call("floor", (x,))
+    midpoint, half = _op("+", below, 0.5), _op("*", below, 0.5)
+    is_odd = _op("<", Call("floor", (half,)), half)
+    return _op("|", _op("<", midpoint, x), _op("&", _op("==", midpoint, x), is_odd))
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:

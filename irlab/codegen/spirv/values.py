@@ -9,7 +9,7 @@ from collections.abc import Callable
 from irlab import ir
 from irlab.codegen.computed import Computed
 from irlab.codegen.edges import spelled_out
-from irlab.codegen.spirv.functions import FLOAT32_ONLY, expanded
+from irlab.codegen.spirv.functions import FLOAT32_ONLY, Bitcast, expanded
 from irlab.codegen.spirv.module import UINT32, Instruction, Module, Operand, held
 from irlab.errors import TargetError
 from irlab.ir import BOOL, FLOAT32, FLOAT64, Expr, Type, build
@@ -118,16 +118,21 @@ class ValueWriter:
 
     def value(self, expr: Expr) -> str:
         if expr not in self.known:
-            simpler = spelled_out(expr)
-            if simpler is None:
-                self._refuse_missing(expr)
-                simpler = expanded(expr)
+            simpler = self._simpler(expr)
             self.known[expr] = self._compute(expr) if simpler is None else self.value(simpler)
         return self.known[expr]
 
     def memory(self, expr: ir.Load | ir.Var) -> str:
         """A load, or a value that the call supplies."""
         raise NotImplementedError
+
+    def _simpler(self, expr: Expr) -> Expr | None:
+        if isinstance(expr, Bitcast):  # the rules for a `Cast` are about its value
+            return None
+        if (simpler := spelled_out(expr)) is not None:
+            return simpler
+        self._refuse_missing(expr)
+        return expanded(expr)
 
     def _refuse_missing(self, expr: Expr) -> None:
         match expr:
@@ -156,6 +161,8 @@ class ValueWriter:
                 return self._wrapped(result, type) if op in _MAY_OVERFLOW else result
             case ir.Unary(_, x):
                 return self._wrapped(self.op(_operation("unary", type), type, value(x)), type)
+            case Bitcast(x):
+                return self.op("Bitcast", type, value(x))
             case ir.Cast(x):
                 return self._wrapped(self.convert(value(x), x.type, type), type)
             case ir.Select():
