@@ -69,7 +69,7 @@ def sum_16k(a: Array, out: Array) -> Bound:
 
 
 def sum_16m(a: Array, out: Array) -> Bound:
-    return _sum_rows(a[None], out, 8, streams=2)
+    return _sum_rows(a[None], out, 4, streams=4)
 
 
 def rowsum(a: Array, out: Array) -> Bound:

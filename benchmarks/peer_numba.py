@@ -45,7 +45,16 @@ def sum_16k(x: Array, out: Array) -> Bound:
     return _compile(kernel, x, out)
 
 
-sum_16m = sum_16k
+def sum_16m(x: Array, out: Array) -> Bound:
+    quarter = len(x) // 4
+
+    def kernel(x: Array, out: Array) -> None:
+        total = ZERO
+        for i in range(quarter):
+            total += (x[i] + x[quarter + i]) + (x[2 * quarter + i] + x[3 * quarter + i])
+        out[0] = total
+
+    return _compile(kernel, x, out)
 
 
 def rowsum(x: Array, out: Array) -> Bound:

@@ -1,5 +1,7 @@
 """TVM tensor expressions with hand-written s_tir schedules for the host CPU."""
 
+from functools import reduce
+from operator import add
 from typing import Any
 
 import tvm
@@ -63,9 +65,15 @@ def call_3(a: Array, b: Array, out: Array) -> Bound:
     return _compile(_schedule(x, y, te.compute(out.shape, lambda i: x[i] + y[i])), a, b, out)
 
 
-def _sum_rows(a: Array, out: Array, vectors: int) -> Bound:
-    (src,) = _inputs(a)
-    s = _schedule(src, _reduce_rows(src, te.sum, vectors * LANES, "out"))
+def _sum_rows(a: Array, out: Array, vectors: int, streams: int = 1) -> Bound:
+    (src,), length = _inputs(a), a.shape[1] // streams
+    folded = te.compute(
+        (len(a), length),
+        lambda i, j: reduce(add, [src[i, n * length + j] for n in range(streams)]),
+        "folded",
+    )
+    s = _schedule(src, _reduce_rows(folded, te.sum, vectors * LANES, "out"))
+    s.compute_inline(s.get_sblock("folded"))
     _schedule_rows(s, "out", _loops(s, "out")[0])
     for stage in ("out_one", "out_wide"):
         s.decompose_reduction(s.get_sblock(stage), _loops(s, stage)[-2])
@@ -76,7 +84,8 @@ def sum_16k(a: Array, out: Array) -> Bound:
     return _sum_rows(a[None], out, 8)
 
 
-sum_16m = sum_16k
+def sum_16m(a: Array, out: Array) -> Bound:
+    return _sum_rows(a[None], out, 4, streams=4)
 
 
 def rowsum(a: Array, out: Array) -> Bound:

@@ -57,13 +57,13 @@ def vector_sum(n: int = 1 << 14, target: str | Target = "host") -> Example:
     A, k = te.placeholder((n,), name="A"), te.reduce_axis((0, n), name="k")
     S = te.compute((1,), lambda i: te.sum(A[k], axis=k), name="S")
     s = te.create_schedule(S.op)
-    width = 8 * get_target(target).lanes()
+    lanes = get_target(target).lanes()
     if n < _FLOATS_PAST_THE_CACHES:
-        _vectorize(s[S], k, width)
-    else:  # memory is the limit, and it serves two streams a little faster than one
-        half, within = s[S].split(k, nparts=2)
-        s[S].reorder(_vectorize(s[S], within, width), half)
-        s[S].unroll(half)
+        _vectorize(s[S], k, 8 * lanes)
+    else:  # memory is the limit, and it serves several streams faster than one
+        stream, within = s[S].split(k, nparts=4)
+        s[S].reorder(_vectorize(s[S], within, 4 * lanes), stream)
+        s[S].unroll(stream)
     return Example(s, [A, S], normal((n,)))
 
 
@@ -240,6 +240,10 @@ def conv2d(
     s[Y].reorder(f_outer, y, x_outer, r, t, c, x_inner, f_inner)
     s[Y].unroll(x_inner)
     s[Y].vectorize(f_inner)
+    if width < filters:  # a slice of each row of weights would use only some of the cache's sets
+        panel = s.cache_read(W, "panel", [Y])
+        s[panel].compute_at(s[Y], f_outer)
+        s[panel].vectorize(panel.op.axis[3])
     if parallel:
         s[Y].parallel(y)
     return Example(s, [X, W, Y], normal(X.shape, W.shape))
