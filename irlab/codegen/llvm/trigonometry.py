@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 
 from irlab.codegen.llvm.casts import bits_of, cast
 from irlab.codegen.llvm.code import Value, spell
 from irlab.codegen.llvm.floats import is_negative, multiply_add, polynomial, rounder
 from irlab.codegen.llvm.vectors import all_lanes
+from irlab.codegen.pi import PI_BITS, scaled_pi
 from irlab.ir.types import FLOAT64, INDEX, INT32, Type
 
 #: Below this, the count of quarter turns times 33 bits of pi is exact in a float64.
 _MODEST = 2.0**20
-#: Enough bits of pi for the largest float64, with a window's worth to spare.
-_PI_BITS, _WINDOW = 1216, 192
+_WINDOW = 192
 _UINT64 = Type("uint", 64)
 
 
@@ -43,7 +42,7 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     shifted = multiply_add(x, 2 / math.pi, rounder(x))
     count, rest = shifted - rounder(x), x
     for part in range(1, 5):
-        digits = _pi() >> _PI_BITS + 2 - 33 * part & (1 << 33) - 1
+        digits = scaled_pi() >> PI_BITS + 2 - 33 * part & (1 << 33) - 1
         rest = multiply_add(count, -math.ldexp(digits, 1 - 33 * part), rest)
 
     results = [cast(bits_of(shifted), INT32), rest]
@@ -77,9 +76,9 @@ def _is_huge(x: Value) -> Value:
 def _reduce_huge(x: Value) -> tuple[Value, Value]:
     """Payne and Hanek's way: multiply by just those bits of 2/pi that do not make whole turns."""
     wide, bits = Type("int", _WINDOW), bits_of(x)
-    two_over_pi = x.code.constant((2 << 2 * _PI_BITS) // _pi(), Type("uint", _PI_BITS))
+    two_over_pi = x.code.constant((2 << 2 * PI_BITS) // scaled_pi(), Type("uint", PI_BITS))
     exponent = (bits >> 52 & 0x7FF) - 1075
-    window = two_over_pi >> (_PI_BITS - _WINDOW + 2 - exponent).to("zext", two_over_pi.type)
+    window = two_over_pi >> (PI_BITS - _WINDOW + 2 - exponent).to("zext", two_over_pi.type)
     # Quarter turns in fixed point, with two bits before the point.
     turns = window.to("trunc", wide) * (bits & (1 << 52) - 1 | 1 << 52).to("zext", wide)
     turns = is_negative(x).choose(-turns, turns)
@@ -89,16 +88,3 @@ def _reduce_huge(x: Value) -> tuple[Value, Value]:
     high, low = (cast(cast(size >> shift, _UINT64), FLOAT64) for shift in (128, 64))
     rest = (high + low * 2.0**-64) * math.ldexp(math.pi, -65)
     return nearest, (fraction < 0).choose(-rest, rest)
-
-
-@cache
-def _pi() -> int:
-    """pi * 2^_PI_BITS, by Machin's formula."""
-    one = 1 << _PI_BITS + 32
-
-    def arctan_of_inverse(n: int) -> int:
-        return sum(
-            (-1) ** k * (one // (2 * k + 1) // n ** (2 * k + 1)) for k in range(_PI_BITS // 4)
-        )
-
-    return 16 * arctan_of_inverse(5) - 4 * arctan_of_inverse(239) >> 32

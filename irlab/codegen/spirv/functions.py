@@ -11,12 +11,14 @@ from functools import reduce
 
 from irlab import ir
 from irlab.codegen.edges import widened
+from irlab.codegen.spirv.formulas import Bitcast, op, polynomial
 from irlab.codegen.spirv.interface import TWO
+from irlab.codegen.spirv.trigonometry import cos, sin
 from irlab.ir import FLOAT16, FLOAT32, FLOAT64, Binary, Call, Expr, Select, build
 
-#: The functions that GLSL.std.450 has for float32 only, or that are built on those.
+#: The functions that GLSL.std.450, or the expansions here, have for float32 only.
 FLOAT32_ONLY = frozenset({"exp", "log", "sin", "cos", "tanh", "erf", "power"})
-_NATIVE = {"exp": "Exp", "sin": "Sin", "cos": "Cos", "sqrt": "Sqrt", "abs": "FAbs"}
+_NATIVE = {"exp": "Exp", "sqrt": "Sqrt", "abs": "FAbs"}
 _NATIVE |= {"floor": "Floor", "ceil": "Ceil", "trunc": "Trunc", "round": "RoundEven"}
 
 _TANH_SERIES = (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925)
@@ -28,17 +30,11 @@ _ERFC_FIT = (0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.06140542
 _ERFC_SCALE = 0.3275911
 
 
-class Bitcast(ir.Cast):
-    """The same bits as another type."""
-
-    __slots__ = ()
-
-
 def expanded(expr: Expr) -> Expr | None:
     """`expr` in simpler operations, or None if it is one instruction."""
     match expr:
-        case Binary("min" | "max" as op, a, b):
-            a_wins: Expr = Binary("<", a, b) if op == "min" else Binary("<", b, a)
+        case Binary("min" | "max" as name, a, b):
+            a_wins: Expr = Binary("<", a, b) if name == "min" else Binary("<", b, a)
             if a.type.is_float:
                 a_wins = Binary("|", a_wins, Call("isnan", (a,)))
             return Select(a_wins, a, b)
@@ -52,20 +48,20 @@ def expanded(expr: Expr) -> Expr | None:
             return ir.Cast(Binary("|", x, _hidden(x.type)), type)
         case Binary("rem", a, b):  # Vulkan leaves OpSRem undefined for negative operands
             return Binary("-", a, Binary("*", Binary("div", a, b), b))
-        case Binary("&" | "|" as op, a, b) if a.type.kind == "bool" and a.type.lanes > 1:
+        case Binary("&" | "|" as name, a, b) if a.type.kind == "bool" and a.type.lanes > 1:
             # wgpu refuses OpLogicalAnd and OpLogicalOr on vectors.
-            return Select(a, b, a) if op == "&" else Select(a, a, b)
+            return Select(a, b, a) if name == "&" else Select(a, a, b)
         case ir.Cast(value, type) if value.type.kind == "bool":
             return Select(value, build.const(1, type), build.const(0, type))
         case ir.Cast(value, type) if _sign_extends(value.type, type):
             # Mesa 22 miscompiles a comparison between a constant and the result of OpSConvert.
             unsigned = ir.Cast(value, ir.Type("uint", 32, type.lanes))
-            return _op("-", ir.Cast(_op("^", unsigned, 1 << 31), type), 1 << 31)
+            return op("-", ir.Cast(op("^", unsigned, 1 << 31), type), 1 << 31)
         case ir.Cast(value, type) if (value.type.element, type.element) == (FLOAT64, FLOAT16):
             return ir.Cast(_rounded_to_odd(value), type)
-        case ir.Horizontal(op, vector):
+        case ir.Horizontal(name, vector):
             lanes: list[Expr] = [ir.Shuffle((vector,), (n,)) for n in range(vector.type.lanes)]
-            return reduce(lambda a, b: Binary(op, a, b), lanes)
+            return reduce(lambda a, b: Binary(name, a, b), lanes)
         case ir.Ramp(base, stride, count):
             indices = tuple(build.add(base, build.mul(stride, n)) for n in range(count))
             return ir.Shuffle(indices, tuple(range(count)))
@@ -90,8 +86,8 @@ def _rounded_to_odd(x: Expr) -> Expr:
     Here the last bit is set if any bit after it was, so that it stays on its side of the tie.
     """
     bits, dropped = Bitcast(x, ir.Type("uint", 64, x.type.lanes)), (1 << 29) - 1
-    marked = _op("|", bits, _op("+", _op("&", bits, dropped), dropped))
-    exact = Bitcast(_op("&", marked, (1 << 64) - 1 - dropped), x.type)
+    marked = op("|", bits, op("+", op("&", bits, dropped), dropped))
+    exact = Bitcast(op("&", marked, (1 << 64) - 1 - dropped), x.type)
     return ir.Cast(exact, FLOAT32.with_lanes(x.type.lanes))
 
 
@@ -101,70 +97,57 @@ def _function(name: str, args: tuple[Expr, ...]) -> Expr:
         return ir.Cast(Call(name, (widened(x),)), x.type)
     if name in ("trunc", "round") and x.type.bits == 64:
         # Without AVX-512, lavapipe's own keep the fraction past 2**24, and round 1.5 to 1.
-        goes_up = _op("<", x, 0) if name == "trunc" else _rounds_up(x)
+        goes_up = op("<", x, 0) if name == "trunc" else _rounds_up(x)
         return Select(goes_up, Call("ceil", args), Call("floor", args))
     if name in _NATIVE:
         return Call(_NATIVE[name], args)
     if name == "rsqrt":
-        return _op("/", 1, Call("sqrt", args))
+        return op("/", 1, Call("sqrt", args))
     if name == "power":
         return _power(x, args[1])
-    return {"log": _log, "tanh": _tanh, "erf": _erf}[name](x)
-
-
-def _op(op: str, a: Expr | float, b: Expr | float) -> Expr:
-    """A Python number takes its neighbour's type."""
-    type = next(x.type for x in (a, b) if isinstance(x, Expr))
-    return Binary(op, *(x if isinstance(x, Expr) else build.const(x, type) for x in (a, b)))
+    return {"log": _log, "tanh": _tanh, "erf": _erf, "sin": sin, "cos": cos}[name](x)
 
 
 def _rounds_up(x: Expr) -> Expr:
     """Where the midpoint is inexact, `x` is whole, and either answer will do."""
     below = Call("floor", (x,))
-    midpoint, half = _op("+", below, 0.5), _op("*", below, 0.5)
-    is_odd = _op("<", Call("floor", (half,)), half)
-    return _op("|", _op("<", midpoint, x), _op("&", _op("==", midpoint, x), is_odd))
-
-
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    result = build.const(coefficients[-1], x.type)
-    for coefficient in reversed(coefficients[:-1]):
-        result = _op("+", _op("*", result, x), coefficient)
-    return result
+    midpoint, half = op("+", below, 0.5), op("*", below, 0.5)
+    is_odd = op("<", Call("floor", (half,)), half)
+    return op("|", op("<", midpoint, x), op("&", op("==", midpoint, x), is_odd))
 
 
 def _odd(x: Expr, series: Sequence[float], radius: float, beyond: Expr) -> Expr:
     """An odd function: a series near 0, where `beyond`, its value at |x|, would lose digits."""
-    near = _op("*", x, _polynomial(_op("*", x, x), series))
-    far = Select(_op("<", x, 0), ir.Unary("-", beyond), beyond)
-    return Select(_op("|", _op("<", Call("abs", (x,)), radius), Call("isnan", (x,))), near, far)
+    near = op("*", x, polynomial(op("*", x, x), series))
+    far = Select(op("<", x, 0), ir.Unary("-", beyond), beyond)
+    return Select(op("|", op("<", Call("abs", (x,)), radius), Call("isnan", (x,))), near, far)
 
 
 def _tanh(x: Expr) -> Expr:
-    small = Call("exp", (_op("*", Call("abs", (x,)), -2),))
-    return _odd(x, _TANH_SERIES, 0.4, _op("/", _op("-", 1, small), _op("+", 1, small)))
+    small = Call("exp", (op("*", Call("abs", (x,)), -2),))
+    return _odd(x, _TANH_SERIES, 0.4, op("/", op("-", 1, small), op("+", 1, small)))
 
 
 def _erf(x: Expr) -> Expr:
-    t = _op("/", 1, _op("+", 1, _op("*", Call("abs", (x,)), _ERFC_SCALE)))
-    tail = _op("*", _polynomial(t, _ERFC_FIT), Call("exp", (ir.Unary("-", _op("*", x, x)),)))
-    return _odd(x, _ERF_SERIES, 0.6, _op("-", 1, tail))
+    t = op("/", 1, op("+", 1, op("*", Call("abs", (x,)), _ERFC_SCALE)))
+    tail = op("*", polynomial(t, _ERFC_FIT), Call("exp", (ir.Unary("-", op("*", x, x)),)))
+    return _odd(x, _ERF_SERIES, 0.6, op("-", 1, tail))
 
 
 def _log(x: Expr) -> Expr:
-    outside = Select(_op("==", x, 0), build.const(-math.inf, x.type), build.const(math.nan, x.type))
-    return Select(_op("<", 0, x), Select(_op("==", x, math.inf), x, Call("Log", (x,))), outside)
+    outside = Select(op("==", x, 0), build.const(-math.inf, x.type), build.const(math.nan, x.type))
+    return Select(op("<", 0, x), Select(op("==", x, math.inf), x, Call("Log", (x,))), outside)
 
 
 def _power(x: Expr, y: Expr) -> Expr:
     """GLSL's `Pow` is undefined for x <= 0."""
-    size, one, half = Call("abs", (x,)), build.const(1, x.type), _op("*", y, 0.5)
-    result: Expr = Call("exp", (_op("*", y, Call("log", (size,))),))
-    result = Select(_op("&", _op("==", size, 1), ir.Unary("~", Call("isnan", (y,)))), one, result)
-    is_even, is_whole = (_op("==", Call("floor", (value,)), value) for value in (half, y))
-    is_extreme = _op("|", _op("==", size, 0), _op("==", size, math.inf))
+    size, one, half = Call("abs", (x,)), build.const(1, x.type), op("*", y, 0.5)
+    result: Expr = Call("exp", (op("*", y, Call("log", (size,))),))
+    result = Select(op("&", op("==", size, 1), ir.Unary("~", Call("isnan", (y,)))), one, result)
+    is_even, is_whole = (op("==", Call("floor", (value,)), value) for value in (half, y))
+    is_extreme = op("|", op("==", size, 0), op("==", size, math.inf))
     fractional = Select(is_extreme, result, build.const(math.nan, x.type))
     negative = Select(is_whole, Select(is_even, result, ir.Unary("-", result)), fractional)
-    has_sign = _op("|", _op("<", x, 0), _op("<", _op("/", 1, x), 0))  # -0.0 has one
+    has_sign = op("|", op("<", x, 0), op("<", op("/", 1, x), 0))  # -0.0 has one
     result = Select(has_sign, negative, result)
-    return Select(_op("|", _op("==", y, 0), _op("==", x, 1)), one, result)
+    return Select(op("|", op("==", y, 0), op("==", x, 1)), one, result)

@@ -49,8 +49,7 @@ _ENUMERANTS = {
     "DescriptorSet": 34, "Offset": 35, "NumWorkgroups": 24, "WorkgroupId": 26,
     "LocalInvocationId": 27,
     # GLSL.std.450
-    "RoundEven": 2, "Trunc": 3, "FAbs": 4, "Floor": 8, "Ceil": 9, "Sin": 13, "Cos": 14, "Exp": 27,
-    "Log": 28, "Sqrt": 31,
+    "RoundEven": 2, "Trunc": 3, "FAbs": 4, "Floor": 8, "Ceil": 9, "Exp": 27, "Log": 28, "Sqrt": 31,
 }  # fmt: skip
 #: The instructions that have a result but no type.
 _UNTYPED = ("Type", "Label", "ExtInstImport")

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from irlab import ir
 from irlab.codegen.computed import Computed
 from irlab.codegen.edges import spelled_out
-from irlab.codegen.spirv.functions import FLOAT32_ONLY, Bitcast, expanded
+from irlab.codegen.spirv.formulas import Bitcast
+from irlab.codegen.spirv.functions import FLOAT32_ONLY, expanded
 from irlab.codegen.spirv.module import UINT32, Instruction, Module, Operand, held
 from irlab.errors import TargetError
 from irlab.ir import BOOL, FLOAT32, FLOAT64, Expr, Type, build

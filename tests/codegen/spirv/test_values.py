@@ -66,6 +66,20 @@ def test_math_functions(dtype, tolerance):
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=near_zero, err_msg=name)
 
 
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_sine_and_cosine_of_every_size_of_angle(lanes):
+    finite = np.random.default_rng(0).integers(1 << 23, 255 << 23, 20_000, "uint32").view("float32")
+    x = np.concatenate([finite, np.arange(2000) * np.pi / 4, [0.5, 3.4e38]], dtype="float32")
+    x = np.concatenate([x, -x])
+    A = te.placeholder(x.shape, name="A")
+    outs = te.compute(x.shape, lambda i: (te.sin(A[i]), te.cos(A[i])))
+    results = build(on_grid(outs[0], lanes=lanes), [A, *outs])(x)
+    for got, function in zip(results, (np.sin, np.cos), strict=True):
+        want = function(x.astype("float64"))
+        np.testing.assert_allclose(got, want, rtol=3e-7, atol=1e-11)
+        np.testing.assert_array_equal(np.signbit(got), np.signbit(want))
+
+
 def test_power_of_negative_numbers_zeros_and_infinities():
     x = np.float32([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 7.25, np.inf, -np.inf, np.nan])
     A = te.placeholder(x.shape, name="A")
