@@ -5,7 +5,7 @@ from importlib.metadata import version
 from operator import add
 
 import halide as hl
-from workloads import ALPHA, ONLY_AVX2, Array, Bound, register_tile
+from workloads import ALPHA, ONLY_AVX2, Array, Bound, register_tile, sum_steps
 
 VERSION = f"halide {version('halide')}"
 HOST = hl.Target("x86-64-linux-avx-avx2-f16c-fma-sse41") if ONLY_AVX2 else hl.get_host_target()
@@ -69,7 +69,7 @@ def sum_16k(a: Array, out: Array) -> Bound:
 
 
 def sum_16m(a: Array, out: Array) -> Bound:
-    return _sum_rows(a[None], out, 4, streams=4)
+    return _sum_rows(a[None], out, *sum_steps(LANES))
 
 
 def rowsum(a: Array, out: Array) -> Bound:

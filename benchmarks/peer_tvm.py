@@ -8,7 +8,7 @@ import tvm
 from tvm import te
 from tvm.s_tir import Schedule
 from tvm.target import codegen
-from workloads import ALPHA, ONLY_AVX2, Array, Bound, register_tile
+from workloads import ALPHA, ONLY_AVX2, Array, Bound, register_tile, sum_steps
 
 VERSION = f"tvm {tvm.__version__}"
 CPU = "x86-64-v3" if ONLY_AVX2 else codegen.llvm_get_system_cpu()
@@ -85,7 +85,7 @@ def sum_16k(a: Array, out: Array) -> Bound:
 
 
 def sum_16m(a: Array, out: Array) -> Bound:
-    return _sum_rows(a[None], out, 4, streams=4)
+    return _sum_rows(a[None], out, *sum_steps(LANES))
 
 
 def rowsum(a: Array, out: Array) -> Bound:

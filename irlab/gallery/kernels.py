@@ -61,8 +61,10 @@ def vector_sum(n: int = 1 << 14, target: str | Target = "host") -> Example:
     if n < _FLOATS_PAST_THE_CACHES:
         _vectorize(s[S], k, 8 * lanes)
     else:  # memory is the limit, and it serves several streams faster than one
-        stream, within = s[S].split(k, nparts=4)
-        s[S].reorder(_vectorize(s[S], within, 4 * lanes), stream)
+        # Vectors as wide as a cache line want fewer streams, and shorter steps along each.
+        streams, vectors = (2, 2) if lanes >= _FLOATS_PER_LINE else (4, 4)
+        stream, within = s[S].split(k, nparts=streams)
+        s[S].reorder(_vectorize(s[S], within, vectors * lanes), stream)
         s[S].unroll(stream)
     return Example(s, [A, S], normal((n,)))
 
