@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numba
 import numpy as np
 from numba.core.registry import cpu_target
-from workloads import ALPHA, Array, Bound, aligned, sum_steps
+from workloads import ALPHA, Array, Bound, aligned
 
 VERSION = f"numba {numba.__version__}"
 ZERO = np.float32(0)
@@ -48,14 +48,14 @@ def sum_16k(x: Array, out: Array) -> Bound:
 
 def sum_16m(x: Array, out: Array) -> Bound:
     *_, features = cpu_target.target_context.codegen().magic_tuple()
-    _, streams = sum_steps(16 if "+avx512f" in features else 8)
-    length = len(x) // streams
+    if "+avx512f" in features:  # two streams are quicker there
+        return sum_16k(x, out)
+    quarter = len(x) // 4
 
     def kernel(x: Array, out: Array) -> None:
         total = ZERO
-        for i in range(length):
-            pair = x[i] + x[length + i]
-            total += pair if streams == 2 else pair + (x[2 * length + i] + x[3 * length + i])
+        for i in range(quarter):
+            total += (x[i] + x[quarter + i]) + (x[2 * quarter + i] + x[3 * quarter + i])
         out[0] = total
 
     return _compile(kernel, x, out)
