@@ -65,6 +65,7 @@ def test_hot_loops_have_full_width_vectors_and_no_spills(make, target):
     assert hot.spills == 0
 
 
-def test_a_sum_past_the_caches_counts_every_element_once():
+@pytest.mark.parametrize("tuned_for", ["host", "x86-avx2", "x86-avx512"])
+def test_a_sum_past_the_caches_counts_every_element_once(tuned_for):
     x = np.random.default_rng(0).integers(-3, 4, (1 << 22) + 37).astype("float32")
-    assert gallery.vector_sum(len(x)).build()(x) == x.sum(dtype="float64")
+    assert gallery.vector_sum(len(x), tuned_for).build()(x) == x.sum(dtype="float64")
