@@ -47,6 +47,11 @@ class Target:
     def _enabled(self) -> frozenset[str]:
         return frozenset(flag[1:] for flag in self.features.split(",") if flag.startswith("+"))
 
+    @property
+    def instruction_sets(self) -> list[str]:
+        """The features that the code may use, by LLVM's names."""
+        return sorted(self._enabled)
+
     def has(self, *features: str) -> bool:
         """Whether any of these features, by LLVM's names, may be used."""
         return not self._enabled.isdisjoint(features)
@@ -306,14 +311,25 @@ def _platform(triple: str) -> tuple[str, str]:
 def _this_machine() -> Target:
     import llvmlite.binding as llvm
 
-    machine = Target("host", llvm.get_process_triple(), llvm.get_host_cpu_name())
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # not every system tells
         features = ""
-    # Every AArch64 CPU has NEON, whether or not the system says so.
-    always = "+neon,+fp-armv8" if machine.architecture == "aarch64" else ""
-    return replace(machine, features=",".join(filter(None, (features, always))))
+    return _host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def _host(triple: str, cpu: str, features: str) -> Target:
+    """This machine, from what LLVM reports. Of an Arm CPU's features, that is only a few."""
+    machine = Target("host", triple, cpu, features)
+    if machine.architecture != "aarch64":
+        return machine
+    implied = ["neon", "fp-armv8", "v8a"]
+    if cpu.startswith("apple-m") or _ARMV8_2 in _CPUS.get(cpu, ("", ""))[1]:
+        implied += [*_ARMV8_2.split(), "crc", "lse", "v8.1a", "v8.2a"]
+    flags = [*filter(None, features.split(",")), *(f"+{name}" for name in implied)]
+    # A virtual machine can withhold SVE, which LLVM would otherwise infer from the CPU's name.
+    flags += [] if machine.has("sve") else ["-sve"]
+    return replace(machine, features=",".join(dict.fromkeys(flags)))
 
 
 def _suggest(name: str, choices: Iterable[str]) -> str:

@@ -67,7 +67,12 @@ def _description(lowering: Lowering) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "irlab_version": version("irlab"),
         "name": lowering.name,
-        "target": {"name": target.name, "triple": target.triple, "cpu": target.cpu},
+        "target": {
+            "name": target.name,
+            "triple": target.triple,
+            "cpu": target.cpu,
+            "features": target.instruction_sets,
+        },
         "checked": bool(lowering.checked),
         "arguments": [_argument(param, function) for param in function.params],
         "stages": list(lowering.snapshots),

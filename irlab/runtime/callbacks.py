@@ -7,6 +7,7 @@ Here they are collected, and the first is raised once the kernel is over.
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ T = TypeVar("T")
 
 _lock = fork_safe_lock()
 #: The first exception of each call in progress. Any thread may raise, so all calls hear of it.
-_heard: dict[object, list[BaseException]] = {}
+_heard: dict[tuple[int, object], list[BaseException]] = {}
 _usual_hook = sys.unraisablehook
 
 
@@ -28,7 +29,7 @@ def any_is_python(functions: Iterable[Any]) -> bool:
 def raising_failures(call: Callable[..., T], *args: object) -> T:
     """`call(*args)`, unless a callback raises meanwhile."""
     global _usual_hook
-    key = object()
+    key = threading.get_ident(), object()
     try:
         with _lock:
             heard = _heard[key] = []
@@ -43,6 +44,14 @@ def raising_failures(call: Callable[..., T], *args: object) -> T:
     if heard:
         raise heard[0]
     return result
+
+
+def raise_failure() -> None:
+    """Raise now what a callback has raised during this thread's innermost call, if any has."""
+    thread = threading.get_ident()
+    calls = [heard for (caller, _), heard in list(_heard.items()) if caller == thread]
+    if calls and calls[-1]:
+        raise calls[-1][0]
 
 
 def _hook(report: sys.UnraisableHookArgs) -> None:

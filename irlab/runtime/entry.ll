@@ -15,26 +15,34 @@
 @_Py_NoneStruct = external global %Object
 @PyFloat_Type = external global %Object
 declare void @Py_IncRef(ptr)
+declare void @Py_DecRef(ptr)
 declare ptr @PyBytes_AsString(ptr)
 declare double @PyFloat_AsDouble(ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
-declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare ptr @PyObject_CallNoArgs(ptr)
+declare ptr @PyLong_FromLongLong(i64)
+declare i64 @PyLong_AsLongLong(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
-declare ptr @PyOS_setsig(i32, ptr)
+declare void @PyErr_Clear()
 declare ptr @PyThread_tss_get(ptr)
 declare %CLong @PyThread_get_thread_ident()
-declare i32 @raise(i32)
 
 ; The key under which a thread keeps the flag of its Cancellation, if it has one.
 @cancellation_key = external global i8
+; From interrupts.py: two numbers, and three Python functions.
 @main_thread = external global %CLong
+@displaced_socket = external global i64
+@wakeup_socket = external global %Object
+@set_wakeup_fd = external global %Object
+@raise_callback_failure = external global %Object
+
+; Stop flags. In each, the bit 1 means cancelled, and the bit 2 means interrupted.
 @never = private constant i32 0
-@status_and_address = private constant [3 x i8] c"iK\00"
-; Set by Ctrl-C. If the main thread has a Cancellation, its flag is `@listener` instead.
 @interrupted = internal global i32 0
+; The flag that an interrupt sets: `@interrupted`, or that of the main thread's Cancellation.
 @listener = internal global ptr @interrupted
 
 define ptr @call(ptr %self, ptr %args, i64 %count) nounwind {
@@ -229,8 +237,9 @@ failed:
 report:
   %explain.at = getelementptr %Plan, ptr %plan, i64 0, i32 2
   %explain = load ptr, ptr %explain.at
-  %nothing = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
-      ptr %explain, ptr @status_and_address, i32 %status, ptr %record)
+  %status.wide = sext i32 %status to i64
+  %record.address = ptrtoint ptr %record to i64
+  %nothing = call ptr @call_with_numbers(ptr %explain, i64 2, i64 %status.wide, i64 %record.address)
   ret ptr %nothing
 fall_back:
   %fallback.at = getelementptr %Plan, ptr %plan, i64 0, i32 1
@@ -268,18 +277,25 @@ long:
   %work = load double, ptr %work.at
   %noticeable = fcmp ugt double %work, 8.0e6
   %listens = and i1 %is_main, %noticeable
-  %outer_listener = load volatile ptr, ptr @listener
+  %outer_listener = load ptr, ptr @listener
   %usual_flag = select i1 %listens, ptr @interrupted, ptr @never
   %flag = select i1 %has_flag, ptr %own_flag, ptr %usual_flag
   store ptr %flag, ptr %stop
   br i1 %listens, label %listen, label %release
-; Python's handler only takes a note, to be read after the kernel. So borrow SIGINT meanwhile.
+; Have Python report interrupts to our socket meanwhile. interrupts.py says why.
 listen:
-  store volatile ptr %flag, ptr @listener
-  %handler = call ptr @PyOS_setsig(i32 2, ptr @on_interrupt)
+  %socket.object = call ptr @PyObject_CallNoArgs(ptr @wakeup_socket)
+  %no_socket = icmp eq ptr %socket.object, null
+  br i1 %no_socket, label %done, label %redirect
+redirect:
+  %socket = call i64 @take_number(ptr %socket.object)
+  store ptr %flag, ptr @listener
+  atomicrmw and ptr %flag, i32 -3 monotonic  ; an earlier interrupt has been dealt with
+  %displaced = call i64 @swap_wakeup_socket(i64 %socket)
+  store i64 %displaced, ptr @displaced_socket
   br label %release
 release:
-  %previous = phi ptr [ %handler, %listen ], [ null, %long ]
+  %previous = phi i64 [ %displaced, %redirect ], [ -1, %long ]
   %thread = call ptr @PyEval_SaveThread()
   %start = call i64 @now()
   br label %repeat
@@ -300,31 +316,72 @@ acquire:
   call void @PyEval_RestoreThread(ptr %thread)
   br i1 %listens, label %give_back, label %done
 give_back:
-  call ptr @PyOS_setsig(i32 2, ptr %previous)
-  store volatile ptr %outer_listener, ptr @listener
+  call i64 @swap_wakeup_socket(i64 %previous)
+  store ptr %outer_listener, ptr @listener
   %before = atomicrmw and ptr %flag, i32 -3 monotonic
   %signal_bit = and i32 %before, 2
   %heard = icmp ne i32 %signal_bit, 0
   br i1 %heard, label %deliver, label %done
 deliver:
-  call i32 @raise(i32 2)
   %outcome = call i32 @PyErr_CheckSignals()
   %exception = icmp ne i32 %outcome, 0
-  br i1 %exception, label %done, label %shrugged_off
+  br i1 %exception, label %done, label %ask_callbacks
+; If the kernel called a Python function, the handler may have run, and raised, in there.
+ask_callbacks:
+  %none = call ptr @PyObject_CallNoArgs(ptr @raise_callback_failure)
+  call void @Py_DecRef(ptr %none)
+  %failure = icmp eq ptr %none, null
+  br i1 %failure, label %done, label %shrugged_off
 ; The program's own handler raised nothing. Outputs depend only on inputs, so start again.
 shrugged_off:
   %stopped = icmp eq i32 %status, 4
   br i1 %stopped, label %long, label %done
 
 done:
-  %result = phi i32 [ %brief_status, %brief ], [ %status, %acquire ], [ %status, %give_back ],
-                    [ -1, %deliver ], [ %status, %shrugged_off ]
+  %result = phi i32 [ %brief_status, %brief ], [ -1, %listen ], [ %status, %acquire ],
+                    [ %status, %give_back ], [ -1, %deliver ], [ -1, %ask_callbacks ],
+                    [ %status, %shrugged_off ]
   ret i32 %result
 }
 
-; In a stop flag, the bit 1 means cancelled, and the bit 2 means interrupted.
-define internal void @on_interrupt(i32 %signal) nounwind {
-  %flag = load volatile ptr, ptr @listener
+; Called with the GIL held, so `@listener` cannot change meanwhile.
+define void @on_interrupt() nounwind {
+  %flag = load ptr, ptr @listener
   atomicrmw or ptr %flag, i32 2 monotonic
   ret void
+}
+
+; `signal.set_wakeup_fd(socket)`: gives the socket that was set before, or -1 for none.
+define internal i64 @swap_wakeup_socket(i64 %socket) nounwind {
+entry:
+  %result = call ptr @call_with_numbers(ptr @set_wakeup_fd, i64 1, i64 %socket, i64 0)
+  %refused = icmp eq ptr %result, null
+  br i1 %refused, label %do_without, label %swapped
+do_without:
+  call void @PyErr_Clear()
+  ret i64 -1
+swapped:
+  %previous = call i64 @take_number(ptr %result)
+  ret i64 %previous
+}
+
+; `function(first)` or `function(first, second)`. Gives null if that raises.
+define internal ptr @call_with_numbers(ptr %function, i64 %count, i64 %first, i64 %second) nounwind {
+  %args = alloca [2 x ptr]
+  %second.at = getelementptr ptr, ptr %args, i64 1
+  %first.object = call ptr @PyLong_FromLongLong(i64 %first)
+  %second.object = call ptr @PyLong_FromLongLong(i64 %second)
+  store ptr %first.object, ptr %args
+  store ptr %second.object, ptr %second.at
+  %result = call ptr @PyObject_Vectorcall(ptr %function, ptr %args, i64 %count, ptr null)
+  call void @Py_DecRef(ptr %first.object)
+  call void @Py_DecRef(ptr %second.object)
+  ret ptr %result
+}
+
+; The value of a Python int, whose reference is given up.
+define internal i64 @take_number(ptr %object) nounwind {
+  %number = call i64 @PyLong_AsLongLong(ptr %object)
+  call void @Py_DecRef(ptr %object)
+  ret i64 %number
 }

@@ -12,7 +12,7 @@ from importlib import resources
 from typing import Any, TypeVar
 
 from irlab.codegen.llvm import platform
-from irlab.codegen.llvm.abi import SCRATCH_FUNCTIONS
+from irlab.codegen.llvm.abi import PARALLEL_FOR, SCRATCH_FUNCTIONS
 from irlab.codegen.llvm.compile import optimized_module
 from irlab.codegen.llvm.kernel import Source
 from irlab.errors import TargetError
@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 #: An LLJIT keeps a few KB of every library it has unloaded, so each one loads only this many.
 _LIBRARIES_PER_JIT = 128
+_STATEFUL = ("malloc", "free", "getenv")
 _serials = itertools.count()
 
 
@@ -62,10 +63,10 @@ def load(source: Source) -> Library:
         for name in set(library.needs) - defined - imports.keys():
             imports[name] = _needed_by_extern(name)
     if source.uses_pool:
-        imports["irlab.parallel_for"] = _pool().address("irlab.parallel_for")
+        imports[PARALLEL_FOR] = _pool().address(PARALLEL_FOR)
     if source.uses_heap:
         imports |= {name: _scratch().address(name) for name in SCRATCH_FUNCTIONS}
-    code = machine.object_code(optimized_module(source), source.target)
+    code = machine.loadable_code(optimized_module(source), source.target)
     try:
         return Library(code, [source.entry], imports, owners=tuple(externs.foreign.values()))
     except RuntimeError as error:
@@ -79,7 +80,10 @@ def load_runtime(text: str, exports: Iterable[str], imports: Mapping[str, int]) 
     from irlab.codegen.llvm import machine
 
     target = get_target("host")
-    return Library(machine.object_code(machine.parse(text, target), target), exports, imports)
+    # A Windows process holds several C libraries, each with its own heap and its own environment.
+    from_c = {name: address_of(c_library()[name]) for name in _STATEFUL if f"@{name}(" in text}
+    code = machine.loadable_code(machine.parse(text, target), target)
+    return Library(code, exports, {**from_c, **imports})
 
 
 def address_of(function: Any) -> int:
@@ -115,7 +119,7 @@ def _needed_by_extern(name: str) -> int:
 @once
 def _pool() -> Library:
     target = get_target("host")
-    pool = load_runtime(platform.pool_source(target), ["irlab.parallel_for", "irlab.threads"], {})
+    pool = load_runtime(platform.pool_source(target), [PARALLEL_FOR, "irlab.threads"], {})
     # C cannot ask portably which processors this process may use.
     if hasattr(os, "sched_getaffinity"):
         threads = ctypes.c_int32.from_address(pool.address("irlab.threads"))
@@ -133,4 +137,6 @@ def _scratch() -> Library:
 def _jit(_generation: int) -> Any:
     import llvmlite.binding as llvm
 
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    # LLVM's older linker may place code and its data too far apart for Arm's instructions to
+    # reach. On Windows llvmlite has no other, and `loadable_code` allows for that.
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)

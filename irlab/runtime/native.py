@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import re
 import struct
 import sys
-import threading
 from collections.abc import Callable
 from importlib import resources
 from typing import Any, NoReturn
@@ -17,7 +15,8 @@ import numpy as np
 from irlab import ir
 from irlab.codegen.llvm.abi import CallRecord, frame_slots
 from irlab.runtime import cancellation
-from irlab.runtime.jit import address_of, c_library, load_runtime, once
+from irlab.runtime.interrupts import Listener
+from irlab.runtime.jit import address_of, load_runtime, once
 
 _METH_FASTCALL = 0x80
 _WRITEABLE = 0x400
@@ -44,17 +43,6 @@ _CLOCK = (
     }"""
 )
 
-#: Only this thread is told of Ctrl-C. In a child of fork, it is the one that forked.
-_main_thread = ctypes.c_ulong()
-
-
-def _note_main_thread() -> None:
-    _main_thread.value = threading.main_thread().ident or 0
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_main_thread)
-
 
 class _MethodDef(ctypes.Structure):
     _fields_ = (
@@ -78,12 +66,12 @@ class _Entry:
         text = resources.files(__package__).joinpath("entry.ll").read_text("utf-8") + _CLOCK
         symbols = re.findall(r"@(_?Py\w+)", text)
         imports = {name: address_of(ctypes.pythonapi[name]) for name in set(symbols)}
-        imports["raise"] = address_of(c_library()["raise"])
         imports["cancellation_key"] = cancellation.thread_key()
-        imports["main_thread"] = ctypes.addressof(_main_thread)
-        _note_main_thread()
-        text = f"%CLong = type i{8 * ctypes.sizeof(_main_thread)}\n{text}"
-        self.library = load_runtime(text, ["call", "launch"], imports)
+        self._listener = Listener()
+        imports |= self._listener.symbols()
+        text = f"%CLong = type i{8 * ctypes.sizeof(ctypes.c_long)}\n{text}"
+        self.library = load_runtime(text, ["call", "launch", "on_interrupt"], imports)
+        self._listener.stop_kernel = ctypes.PYFUNCTYPE(None)(self.library.address("on_interrupt"))
         self.method = _MethodDef(b"__call__", self.library.address("call"), _METH_FASTCALL, None)
         pointer, python = ctypes.c_void_p, ctypes.py_object
         self.launch = ctypes.PYFUNCTYPE(ctypes.c_int32, pointer, pointer, pointer, ctypes.c_int64)(

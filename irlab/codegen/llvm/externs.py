@@ -21,6 +21,10 @@ _CPU_ATTRIBUTE = re.compile(
     r'"(target-cpu|target-features|tune-cpu|min-legal-vector-width)"="[^"]*"'
 )
 _VECTOR_ALIGNMENT = re.compile(r"((?:= load|  store) <.*), align \d+")
+# A function or a variable that is not private to its text.
+_GLOBAL = re.compile(
+    r'^(?!.*\b(?:internal|private) )[ \t]*(?:(?:define|declare)\b[^@\n]*)?@"?([\w.]+)', re.MULTILINE
+)
 _RESULT = -1
 _SCALARS = {"float": ir.FLOAT32, "double": ir.FLOAT64, "i1": ir.BOOL} | {
     f"i{bits}": Type("int", bits) for bits in (8, 16, 32, 64)
@@ -69,6 +73,11 @@ class Externs:
 
     def foreign_names(self) -> list[str]:
         return [name for name, code in self._supplied.items() if not isinstance(code, str)]
+
+    def symbols(self) -> set[str]:
+        """The externs' own names, and any others that their texts mention."""
+        texts = [code for code in self._supplied.values() if isinstance(code, str)]
+        return {*self._supplied, *(name for text in texts for name in _GLOBAL.findall(text))}
 
     def declarations(self) -> list[str]:
         return list(self._declarations.values())

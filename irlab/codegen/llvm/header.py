@@ -2,51 +2,25 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from irlab import ir
+from irlab.codegen.llvm import platform
 from irlab.codegen.llvm.abi import Status
+from irlab.codegen.llvm.c_names import parameter_name
 from irlab.ir.build import compact_strides
 from irlab.ir.names import Names, identifier
 from irlab.ir.printer import ExprPrinter
 from irlab.ir.types import Type
 from irlab.targets import Target
 
-# The keywords of C and C++, and macros of the standard headers that look like names.
-_KEYWORDS = """
-    alignas alignof and_eq asm auto bitand bitor bool case catch char compl concept const consteval
-    constexpr constinit decltype default delete do double enum explicit export extern false float
-    friend goto inline int long mutable namespace new noexcept not_eq nullptr operator or_eq private
-    protected public register requires restrict short signed sizeof static static_assert struct
-    switch template this thread_local throw true typedef typeid typename typeof union unsigned using
-    virtual void volatile xor xor_eq complex errno linux unix stdin stdout stderr I EOF NULL NAN
-"""
-_MATH_LIBRARY = """
-    acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs
-    floor fma fmax fmin fmod gamma hypot isinf isnan lgamma log log10 log1p log2 nan pow remainder
-    rint round sin sinh sqrt tan tanh trunc j0 j1 y0 y1
-"""
-_C_LIBRARY = """
-    main abort abs atoi bind calloc clock close div exit free getenv getpid index labs link malloc
-    memcmp memcpy memmove memset open pipe printf puts qsort raise rand random read realloc remove
-    rename sched_yield select signal sleep sync sysconf system time wait write
-"""
-_FUNCTIONS = {*_C_LIBRARY.split(), *(f + s for f in _MATH_LIBRARY.split() for s in ("", "f", "l"))}
 _MEANINGS = {
     Status.OK: "success",
     Status.BAD_ARGUMENT: "the sizes are negative or do not fit together",
     Status.OUT_OF_BOUNDS: "an index was out of range; the outputs are partly written",
     Status.OUT_OF_MEMORY: "there was no memory for an intermediate tensor",
 }
-
-
-def c_name(name: str, taken: Container[str]) -> str:
-    """The name of the C function for the kernel `name`."""
-    plain = identifier(name)
-    clashes = _is_reserved(plain) or plain in _FUNCTIONS or plain.startswith("pthread_")
-    return f"irlab_{plain}" if clashes or plain in taken else plain
 
 
 def header(
@@ -58,24 +32,25 @@ def header(
     undefined: Sequence[str],
 ) -> str:
     printer = ExprPrinter()
-    printer.names = Names(_parameter_name)
+    printer.names = Names(parameter_name)
     params = (*function.params, *sizes)
     declared = ", ".join([_declaration(printer, param, function) for param in params]) or "void"
     width = max((len(printer.name(param)) for param in params), default=0)
     notes = [
         "No output may overlap another argument. Strides count elements, and may be negative.",
         *["float16 values are passed as their bits."] * any(p.type == ir.FLOAT16 for p in params),
-        f"Link with -lm{' -pthread' * uses_threads}.",
+        *[f"Link with -lm{' -pthread' * uses_threads}."] * (not platform.is_windows(target)),
         *["IRLAB_NUM_THREADS sets the number of threads."] * uses_threads,
         *(f"The program must define the function {identifier(name)}." for name in undefined),
     ]
     comment = [
-        f"{symbol}: a kernel compiled by irlab for {_machine(target)}.",
+        f"{symbol}: a kernel compiled by irlab for {target.triple}.",
         "",
         *(f"  {printer.name(p):{width}}  {_role(printer, p, function)}" for p in params),
         "",
         *textwrap.wrap(" ".join(notes), 90),
         "",
+        *_instructions(target),
         "Returns",
         *(f"  {status.value}  {meaning}" for status, meaning in _MEANINGS.items()),
     ]
@@ -91,17 +66,11 @@ def header(
     return "\n".join(lines) + "\n"
 
 
-def _is_reserved(name: str) -> bool:
-    return name in _KEYWORDS.split() or re.search(r"^_[A-Z_]|_t$|_(MAX|MIN)$", name) is not None
-
-
-def _parameter_name(name: str) -> str:
-    plain = identifier(name)
-    return f"arg{plain}_" if _is_reserved(plain) else plain
-
-
-def _machine(target: Target) -> str:
-    return f"{target.triple} ({target.cpu if target.name == 'host' else identifier(target.name)})"
+def _instructions(target: Target) -> list[str]:
+    """A CPU's name would not do: LLVM only guesses that of one that is newer than itself."""
+    listed = ", ".join(target.instruction_sets)
+    text = f"It may use these instruction sets, by LLVM's names: {listed}."
+    return [*textwrap.wrap(text, 90, break_on_hyphens=False), ""] if listed else []
 
 
 def _c_type(type: Type) -> str:

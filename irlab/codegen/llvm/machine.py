@@ -17,6 +17,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from irlab.codegen.llvm import platform
+from irlab.codegen.llvm.abi import PARALLEL_FOR
 from irlab.targets import Target
 
 Module = Any
@@ -48,15 +50,20 @@ def uninterrupted() -> Iterator[None]:
 
 
 @cache
-def _target_machine(target: Target, with_comments: bool = False) -> Any:
+def _target_machine(target: Target, with_comments: bool = False, for_jit: bool = False) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    reloc, codemodel = "static" if target.architecture == "wasm32" else "pic", "small"
+    if for_jit and platform.is_windows(target):
+        # LLVM's loader of Windows' own objects gets the addresses of data wrong. With these
+        # settings llvmlite emits ELF instead, with every address in full.
+        reloc, codemodel = "default", "jitdefault"
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu,
         features=target.features,
         opt=2,
-        reloc="static" if target.architecture == "wasm32" else "pic",
-        codemodel="small",
+        reloc=reloc,
+        codemodel=codemodel,
         abiname="lp64d" if target.architecture == "riscv64" else "",
     )
     machine.set_asm_verbosity(with_comments)
@@ -79,12 +86,18 @@ def parse(text: str, target: Target, libraries: Iterable[str] = ()) -> Module:
 
     module, borrowed = parse_one(text), set()
     for library in map(parse_one, libraries):
-        borrowed |= {symbol.name for symbol in _definitions(library)}
+        borrowed |= {symbol.name for symbol in _definitions(library) if _is_borrowed(symbol)}
         module.link_in(library)
     for symbol in _definitions(module) if borrowed else ():
         if symbol.name in borrowed:
             symbol.linkage = "internal"
     return module
+
+
+def _is_borrowed(symbol: Any) -> bool:
+    """Linking renames a private symbol whose name is taken. The pool is for kernels to share."""
+    is_private = symbol.linkage.name in ("internal", "private")
+    return not (is_private or symbol.name.startswith(PARALLEL_FOR))
 
 
 def clone(module: Module) -> Module:
@@ -145,6 +158,16 @@ def _inlining(_builder: Any) -> Any:
 def object_code(module: Module, target: Target) -> bytes:
     """Emitting changes `module`, so take its text first."""
     return bytes(_target_machine(target).emit_object(module))
+
+
+@uninterrupted()
+def loadable_code(module: Module, target: Target) -> bytes:
+    """Like `object_code`, but for this process to load, and not for a linker."""
+    if not platform.is_windows(target):
+        return object_code(module, target)
+    machine = _target_machine(target, for_jit=True)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    return bytes(machine.emit_object(module))
 
 
 @uninterrupted()

@@ -1,24 +1,20 @@
-; The threads behind parallel loops. They start with the first such loop, and never end.
+; The threads behind parallel loops. They start with the first such loop, and stay for the next.
 ;
 ; One loop has the pool at a time; a nested or concurrent one runs on its caller's thread. The
 ; caller always works too, and never waits for a worker that has yet to wake up.
+;
+; The functions named @system.* are in pool_posix.ll and pool_windows.ll.
 
-declare i32 @getpid()
 declare ptr @getenv(ptr)
 declare i32 @atoi(ptr)
-declare i64 @sysconf(i32)
-declare i32 @sched_yield()
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_broadcast(ptr)
 
 @variable = private constant [18 x i8] c"IRLAB_NUM_THREADS\00"
 ; How many threads share a loop, the caller included. If 0, that is found out on first use.
 @irlab.threads = global i32 0
+; The workers that were started, and whether they have been told to end.
+@workers = internal global [256 x ptr] zeroinitializer
+@hired = internal global i32 0
+@dismissed = internal global i32 0
 
 ; Process ids: of the one that is running a loop, and of the one that started the workers.
 ; A child of fork has another id, so it ignores its parent's claim, and starts workers of its own.
@@ -37,13 +33,11 @@ declare i32 @pthread_cond_broadcast(ptr)
 ; Counts loops. Idle workers watch it for a while, and then sleep.
 @generation = internal global i32 0, align 64
 @sleepers = internal global i32 0
-@mutex = internal global [128 x i8] zeroinitializer, align 64
-@wakeup = internal global [128 x i8] zeroinitializer, align 64
 
 ; Run task(closure, first, last) over pieces of [start, stop). Returns 0, or a task's failure.
 define i32 @irlab.parallel_for(ptr %task, ptr %closure, i64 %start, i64 %stop) nounwind {
 entry:
-  %me = call i32 @getpid()
+  %me = call i32 @system.process_id()
   %holder = atomicrmw xchg ptr @holder, i32 %me acquire
   %taken = icmp eq i32 %holder, %me
   br i1 %taken, label %alone, label %claimed
@@ -70,9 +64,7 @@ post:
   %all_awake = icmp eq i32 %sleepers, 0
   br i1 %all_awake, label %work, label %wake
 wake:
-  call i32 @pthread_mutex_lock(ptr @mutex)
-  call i32 @pthread_mutex_unlock(ptr @mutex)
-  call i32 @pthread_cond_broadcast(ptr @wakeup)
+  call void @wake_workers()
   br label %work
 work:
   call void @take_pieces()
@@ -133,7 +125,7 @@ entry:
   %early = icmp ult i64 %turns, 2000
   br i1 %early, label %done, label %yield
 yield:
-  call i32 @sched_yield()
+  call void @system.yield()
   br label %done
 done:
   ret i64 %more
@@ -144,6 +136,12 @@ entry:
   br label %join
 join:
   %seen = load atomic i32, ptr @generation seq_cst, align 4
+  %dismissed = load atomic i32, ptr @dismissed seq_cst, align 4
+  %is_wanted = icmp eq i32 %dismissed, 0
+  br i1 %is_wanted, label %enter, label %retire
+retire:
+  ret ptr null
+enter:
   atomicrmw add ptr @joined, i32 1 seq_cst
   %open = load atomic i32, ptr @open seq_cst, align 4
   %is_open = icmp ne i32 %open, 0
@@ -164,7 +162,7 @@ linger:
   %patient = icmp ult i64 %longer, 3000
   br i1 %patient, label %watch, label %lie_down
 lie_down:
-  call i32 @pthread_mutex_lock(ptr @mutex)
+  call void @system.lock()
   atomicrmw add ptr @sleepers, i32 1 seq_cst
   br label %listen
 listen:
@@ -172,35 +170,45 @@ listen:
   %quiet = icmp eq i32 %latest, %seen
   br i1 %quiet, label %sleep, label %get_up
 sleep:
-  call i32 @pthread_cond_wait(ptr @wakeup, ptr @mutex)
+  call void @system.sleep()
   br label %listen
 get_up:
   atomicrmw sub ptr @sleepers, i32 1 seq_cst
-  call i32 @pthread_mutex_unlock(ptr @mutex)
+  call void @system.unlock()
   br label %join
+}
+
+; Taking the lock waits for any worker that has decided to sleep, but is not yet asleep.
+define internal void @wake_workers() nounwind {
+  call void @system.lock()
+  call void @system.unlock()
+  call void @system.wake_all()
+  ret void
 }
 
 ; If a thread cannot be made, the others do its share.
 define internal void @start_workers() nounwind noinline {
 entry:
-  %handle = alloca ptr
   store i32 0, ptr @open
   store i32 0, ptr @joined
   store i32 0, ptr @sleepers
-  call i32 @pthread_mutex_init(ptr @mutex, ptr null)
-  call i32 @pthread_cond_init(ptr @wakeup, ptr null)
+  store i32 0, ptr @dismissed
+  call void @system.prepare()
   %threads = call i32 @thread_count()
   store i32 %threads, ptr @irlab.threads
+  %wanted = sub i32 %threads, 1
   br label %count
 count:
-  %running = phi i32 [ 1, %entry ], [ %more, %create ]
-  %enough = icmp sge i32 %running, %threads
+  %hired = phi i32 [ 0, %entry ], [ %more, %create ]
+  %enough = icmp sge i32 %hired, %wanted
   br i1 %enough, label %done, label %create
 create:
-  call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr null)
-  %more = add i32 %running, 1
-  br label %count
+  %handle.at = getelementptr ptr, ptr @workers, i32 %hired
+  %started = call i1 @system.start_thread(ptr %handle.at, ptr @worker)
+  %more = add i32 %hired, 1
+  br i1 %started, label %count, label %done
 done:
+  store i32 %hired, ptr @hired
   ret void
 }
 
@@ -219,12 +227,10 @@ preset:
   %is_known = icmp sgt i32 %known, 0
   br i1 %is_known, label %done, label %ask
 ask:
-  %query = load i32, ptr @processors_online  ; defined by platform.py
-  %online = call i64 @sysconf(i32 %query)
-  %narrow = trunc i64 %online to i32
+  %online = call i32 @system.processors()
   br label %done
 done:
-  %wanted = phi i32 [ %asked, %parse ], [ %known, %preset ], [ %narrow, %ask ]
+  %wanted = phi i32 [ %asked, %parse ], [ %known, %preset ], [ %online, %ask ]
   %some = call i32 @llvm.smax.i32(i32 %wanted, i32 1)
   %count = call i32 @llvm.smin.i32(i32 %some, i32 256)
   ret i32 %count

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from irlab import ir
 from irlab.codegen.llvm import platform
+from irlab.codegen.llvm.c_names import c_name
 from irlab.codegen.llvm.compile import optimized_module
 from irlab.codegen.llvm.externs import Externs
-from irlab.codegen.llvm.header import c_name, header
+from irlab.codegen.llvm.header import header
 from irlab.codegen.llvm.kernel import Source, run_prologue
 from irlab.codegen.llvm.statements import Routine
 from irlab.codegen.llvm.unit import Unit
@@ -44,7 +46,10 @@ def artifacts(
 
     sizes, prologue = _c_prologue(function)
     unit = Unit(function.name, target, Externs(externs, target, prefix=""))
-    symbol = c_name(function.name, taken=externs or ())
+    pool = ""
+    if platform.has_threads(target):
+        unit.parallel_for, pool = platform.exported_pool(target)
+    symbol = c_name(function.name, taken=unit.externs.symbols() | _declared_in(pool))
     with deep_recursion():
         entry = Routine(unit, Work(function, unbounded=()), symbol, supervised=False)
         for param in (*function.params, *sizes):
@@ -56,13 +61,17 @@ def artifacts(
         entry.finish(params, linkage="")
 
     source = Source(unit.text(names_cpu=True), symbol, target, unit.externs)
-    module = optimized_module(source, [platform.pool_source(target)] if unit.uses_pool else [])
+    module = optimized_module(source, [pool] if unit.uses_pool else [])
     text, twin = str(module), machine.clone(module)
     assembly = platform.assembler_preamble(target) + machine.assembly(twin, target)
     undefined = tuple(unit.externs.foreign)
     declared = header(symbol, function, sizes, target, unit.uses_pool, undefined)
     code = machine.object_code(module, target)
     return Artifacts(symbol, text, assembly, code, declared, sizes, undefined)
+
+
+def _declared_in(text: str) -> set[str]:
+    return set(re.findall(r"^declare \w+ @(\w+)", text, re.MULTILINE))
 
 
 def _c_prologue(function: ir.Function) -> tuple[tuple[ir.Var, ...], ir.Body]:

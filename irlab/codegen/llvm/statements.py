@@ -191,13 +191,13 @@ class Routine(Expressions):
             code.store(argument, _member(closure, layout, position))
 
         self.unit.uses_pool = True
-        self.unit.declare("declare i32 @irlab.parallel_for(ptr, ptr, i64, i64)")
+        self.unit.declare(f"declare i32 @{self.unit.parallel_for}(ptr, ptr, i64, i64)")
         chunk = [closure, start, stop]
         self._pass_on(
             code.either(
                 self.evaluate(self.work.at_run_time((loop,))) < _WORTH_THREADS,
                 lambda: code.call(ir.INT32, task, chunk),
-                lambda: code.call(ir.INT32, "irlab.parallel_for", [f"ptr @{task}", *chunk]),
+                lambda: code.call(ir.INT32, self.unit.parallel_for, [f"ptr @{task}", *chunk]),
             )
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from irlab import ir
 from irlab.codegen.llvm import functions
+from irlab.codegen.llvm.abi import PARALLEL_FOR
 from irlab.codegen.llvm.code import SHARED_METADATA, Code, Value, plain_name, spell
 from irlab.codegen.llvm.externs import Externs
 from irlab.codegen.llvm.vectors import concatenate, extract
@@ -41,6 +42,7 @@ class Unit:
         #: The statements that can fail. A `CallRecord` names one by its position, from 1.
         self.failures: list[ir.Check | ir.Allocate] = []
         self.uses_pool = self.uses_heap = False
+        self.parallel_for = PARALLEL_FOR
         self._symbols = Names()
         self._declarations: dict[str, None] = {}
         self._definitions: list[str] = []
