@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
+from irlab import threads
 from irlab.runtime.cancellation import Cancellation, Cancelled, raise_if_cancelled
 
 _runners: weakref.WeakSet[Runner] = weakref.WeakSet()
@@ -35,7 +36,7 @@ class Runner:
                 done.set()
 
         self._idle = done
-        threading.Thread(target=run, name="irlab explorer", daemon=True).start()
+        threads.OwnThread("irlab explorer", run).start()
 
     def cancel(self) -> None:
         """Stop the job that is running, and drop those that wait."""
@@ -44,7 +45,7 @@ class Runner:
 
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the jobs submitted so far ended within `seconds`."""
-        return self._idle.wait(seconds)
+        return threads.wait(self._idle, seconds)
 
 
 @atexit.register

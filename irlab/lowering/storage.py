@@ -9,9 +9,8 @@ from irlab.ir import Body, LoopKind, build
 from irlab.ir.visit import map_bodies, names_used
 from irlab.lowering.context import Context
 
-#: A thread's stack may be as small as 512 KiB.
-_LARGEST_ON_STACK = 64 * 1024
-_STACK_BUDGET = 192 * 1024
+#: Python lets a thread's stack be as small as 32 KiB, and half of that is for the call itself.
+_STACK_BUDGET = 16 * 1024
 
 
 def place_storage(function: ir.Function, ctx: Context) -> ir.Function:
@@ -53,7 +52,7 @@ class _Placer:
     def _placed(self, allocate: ir.Allocate) -> ir.Allocate:
         count = build.as_int(build.element_count(allocate.buffer))
         size = None if count is None else count * allocate.buffer.type.nbytes
-        if size is None or size > min(_LARGEST_ON_STACK, self.stack_left):
+        if size is None or size > self.stack_left:
             return replace(allocate, space="heap")
         self.stack_left -= size
         return replace(allocate, space="stack")

@@ -17,6 +17,7 @@ from irlab.codegen.llvm.compile import optimized_module
 from irlab.codegen.llvm.kernel import Source
 from irlab.errors import TargetError
 from irlab.targets import get_target
+from irlab.threads import on_large_stack
 
 T = TypeVar("T")
 
@@ -29,6 +30,7 @@ _serials = itertools.count()
 class Library:
     """Machine code in memory, which stays there as long as this object lives."""
 
+    @on_large_stack
     def __init__(
         self, code: bytes, exports: Iterable[str], imports: Mapping[str, int], owners: object = None
     ) -> None:

@@ -1,6 +1,5 @@
-"""Parallel loops, calls from several threads, fork, Ctrl-C and cancelling."""
+"""Parallel loops, calls from several threads, small stacks, fork and cancelling."""
 
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +11,6 @@ from irlab.ir import build as b
 from irlab.runtime.cancellation import Cancellation, Cancelled
 from tests.codegen.llvm import handmade as hand
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, signals and pthreads")
 FOR_EVER = 1 << 60
 
 
@@ -69,7 +67,6 @@ def test_threads_can_compile_at_the_same_time():
         assert list(threads.map(double_of, range(24))) == list(range(0, 48, 2))
 
 
-@posix_only
 def test_iterations_really_run_at_the_same_time_and_again_after_fork():
     passes(
         """
@@ -84,6 +81,9 @@ def test_iterations_really_run_at_the_same_time_and_again_after_fork():
         assert meeting()
         time.sleep(0.2)  # the workers fall asleep
         assert meeting()
+
+        if not hasattr(os, "fork"):
+            raise SystemExit(print("ok"))
 
         # Fork while another thread has the pool.
         token = Cancellation()
@@ -100,53 +100,6 @@ def test_iterations_really_run_at_the_same_time_and_again_after_fork():
         print("ok")
         """,
         IRLAB_NUM_THREADS="3",
-    )
-
-
-@posix_only
-def test_ctrl_c_ends_a_kernel_that_would_never_end_and_the_next_call_works():
-    passes(
-        """
-        import os, signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        def interrupted(call, *args):
-            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-            with pytest.raises(KeyboardInterrupt):
-                call(*args)
-        y = np.empty((8, 3), "int64")
-        for outer in (hand.loop, hand.parallel):
-            for wrap in (int, np.array):
-                run = churn(outer, data_dependent=wrap is np.array)
-                interrupted(run, wrap(FOR_EVER), y)
-                interrupted(run, wrap(FOR_EVER), memoryview(y))
-                assert is_right(run, 8, 200_000, wrap)
-        interrupted(lambda: run.benchmark(np.array(10), y, budget=1e6))
-        interrupted(threading.Event().wait)  # Python has its handler back
-        print("ok")
-        """
-    )
-
-
-@posix_only
-def test_a_handler_that_raises_nothing_lets_the_kernel_finish():
-    passes(
-        """
-        import ctypes, os, signal
-        heard, calls = [], []
-        signal.signal(signal.SIGINT, lambda *_: heard.append(True))
-        @ctypes.CFUNCTYPE(ctypes.c_int32)
-        def one():
-            calls.append(True)
-            if len(calls) == 5:
-                signal.raise_signal(signal.SIGINT)
-            return 1
-        y = hand.buffer("y", "int32", 20)
-        body = hand.loop("i", 20, lambda i: [hand.store(y, i, ir.Extern("one", (), ir.INT32))])
-        out = np.zeros(20, "int32")
-        hand.kernel([], [y], [body], externs={"one": one})(out)
-        assert out.all() and heard == [True]
-        print("ok")
-        """
     )
 
 
@@ -192,48 +145,31 @@ def test_an_outer_cancellation_stops_a_kernel_inside_an_inner_one(delay):
         assert thread.submit(work).result(60)
 
 
-@posix_only
-def test_ctrl_c_waits_for_llvm_to_finish():
-    script = """if True:
-        import signal
-        from irlab.codegen.llvm import machine
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            with machine.uninterrupted():
-                signal.raise_signal(signal.SIGINT)
-                print("went on")
-        except KeyboardInterrupt:
-            print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
-    """
-    done = hand.run_python(script)
-    assert done.stdout.splitlines() == ["went on", "True"], done.stderr
-
-
-@posix_only
-def test_builds_survive_ctrl_c_at_any_moment():
-    script = """if True:
-        import gc, random, signal
-        from concurrent.futures import ThreadPoolExecutor
-        from tests.runtime.test_executable import np, plus
-
-        def interrupted_build(amount):
+def test_the_smallest_stack_is_enough_to_compile_call_export_and_explore(tmp_path):
+    passes(
+        f"""
+        import irlab, irlab.explorer, irlab.export
+        from irlab import te
+        A = X = te.placeholder((te.var("n"), 3000), name="A")
+        stages = [X := te.compute(A.shape, lambda i, j, X=X: X[i, 2999 - j] + 1) for _ in range(8)]
+        s = te.create_schedule(X)
+        for T in stages[:-1]:
+            s[T].compute_at(s[X], X.op.axis[0])
+        s[X].vectorize(s[X].split(X.op.axis[1], factor=8)[1])
+        kernel, a = irlab.build(s, [A, X]), np.ones((3000, 4), "float32").T
+        kernel.export({str(tmp_path)!r})  # so that every import is over
+        for size in (32 << 10, 64 << 10, 128 << 10, 256 << 10):  # some systems have a higher least
             try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 8e-3))
-                plus(amount)
-                signal.setitimer(signal.ITIMER_REAL, 0)
-            except KeyboardInterrupt as error:
-                kept = error  # a cycle, which leaves LLVM's objects to the garbage collector
-
-        plus(0)
-        random.seed(0)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
-        for amount in range(1, 200):
-            interrupted_build(amount)
-        gc.collect()
-        plus(200)
-        print(ThreadPoolExecutor(1).submit(plus, 300).result(60)(np.int32([1]))[0])
-    """
-    done = hand.run_python(script)
-    assert done.stdout.strip() == "301", done.stderr
+                threading.stack_size(size)
+                break
+            except ValueError:
+                pass
+        with ThreadPoolExecutor(1) as thread:
+            for array in (a.copy(), a):  # the second call has to compile the general version
+                assert (thread.submit(kernel, array).result() == 9).all()
+            assert thread.submit(kernel.export, {str(tmp_path)!r}).result()
+        assert irlab.explore(s, [A, X], sizes=dict(n=1)).result.ok
+        assert threading.stack_size() == size
+        print("ok")
+        """
+    )

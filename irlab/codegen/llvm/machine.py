@@ -20,6 +20,7 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 from irlab.codegen.llvm import platform
 from irlab.codegen.llvm.abi import PARALLEL_FOR
 from irlab.targets import Target
+from irlab.threads import on_large_stack
 
 Module = Any
 
@@ -70,6 +71,7 @@ def _target_machine(target: Target, with_comments: bool = False, for_jit: bool =
     return machine
 
 
+@on_large_stack
 @uninterrupted()
 def parse(text: str, target: Target, libraries: Iterable[str] = ()) -> Module:
     """A verified module. What it takes from `libraries`, which are LLVM IR too, becomes private.
@@ -115,6 +117,7 @@ def _definitions(module: Module) -> list[Any]:
     return [s for s in symbols if not s.is_declaration and not s.name.startswith("llvm.")]
 
 
+@on_large_stack
 @uninterrupted()
 def optimize(module: Module, target: Target, thoroughly: bool = False) -> Module:
     """Clean `module` up in place. Vectorizing and unrolling are for the schedule to decide.
@@ -154,12 +157,14 @@ def _inlining(_builder: Any) -> Any:
     return passes
 
 
+@on_large_stack
 @uninterrupted()
 def object_code(module: Module, target: Target) -> bytes:
     """Emitting changes `module`, so take its text first."""
     return bytes(_target_machine(target).emit_object(module))
 
 
+@on_large_stack
 @uninterrupted()
 def loadable_code(module: Module, target: Target) -> bytes:
     """Like `object_code`, but for this process to load, and not for a linker."""
@@ -170,6 +175,7 @@ def loadable_code(module: Module, target: Target) -> bytes:
     return bytes(machine.emit_object(module))
 
 
+@on_large_stack
 @uninterrupted()
 def assembly(module: Module, target: Target) -> str:
     """Emitting changes `module`, so take its text first."""
