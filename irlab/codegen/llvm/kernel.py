@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from irlab import ir
+from irlab.codegen.idle import has_output
 from irlab.codegen.llvm.abi import PATIENT_SLOT, WORK_SLOT, Status, frame_slots, slot_type
 from irlab.codegen.llvm.casts import cast
 from irlab.codegen.llvm.externs import Externs
 from irlab.codegen.llvm.statements import Routine
 from irlab.codegen.llvm.unit import Unit
 from irlab.codegen.llvm.work import Work
-from irlab.ir.build import all_of
+from irlab.ir.build import TRUE, all_of
 from irlab.ir.listing import listing
 from irlab.limits import deep_recursion
 from irlab.targets import Target
@@ -54,7 +55,7 @@ def emit_kernel(
         for position, slot in enumerate(frame_slots(function)):
             value = code.load(code.advance(frame, position, ir.INT64), slot_type(slot))
             entry.scope[slot] = value if isinstance(slot, ir.Buffer) else cast(value, slot.type)
-        run_prologue(entry, function.prologue)
+        run_prologue(entry, function)
         _refuse_long_work(entry, work.at_run_time(function.body))
         entry.outline("body", function.body)
         # It only unpacks and compares. Optimizing it takes a millisecond, and gains nothing.
@@ -65,13 +66,15 @@ def emit_kernel(
     )
 
 
-def run_prologue(entry: Routine, prologue: ir.Body) -> None:
+def run_prologue(entry: Routine, function: ir.Function) -> None:
     """Bind the symbols, then test all the checks at once. Python works out which one failed."""
-    entry.run(tuple(stmt for stmt in prologue if isinstance(stmt, ir.Let)))
-    checks = [stmt for stmt in prologue if isinstance(stmt, ir.Check)]
+    entry.run(tuple(stmt for stmt in function.prologue if isinstance(stmt, ir.Let)))
+    checks = [stmt for stmt in function.prologue if isinstance(stmt, ir.Check)]
     for error, status in (("argument", Status.BAD_ARGUMENT), ("bounds", Status.OUT_OF_BOUNDS)):
         if conds := [check.cond for check in checks if check.error == error]:
             entry.require(entry.evaluate(all_of(conds)), status)
+    if (is_needed := has_output(function)) is not TRUE:
+        entry.require(entry.evaluate(is_needed), Status.OK)
 
 
 def _refuse_long_work(entry: Routine, work: ir.Expr) -> None:

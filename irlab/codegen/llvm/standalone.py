@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from irlab import ir
 from irlab.codegen.llvm import platform
@@ -56,7 +56,7 @@ def artifacts(
             type = ir.POINTER if isinstance(param, ir.Buffer) else param.type
             entry.scope[param] = entry.code.named(param.name, type)
         params = list(entry.scope.values())
-        run_prologue(entry, prologue)
+        run_prologue(entry, replace(function, prologue=prologue))
         entry.outline("body", function.body)
         entry.finish(params, linkage="")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from irlab import ir
+from irlab.codegen.idle import may_act
 from irlab.codegen.llvm import platform
 from irlab.codegen.llvm.abi import FAILURE_SLOT, NUMBERS_SLOT, STOP_SLOT, Status
 from irlab.codegen.llvm.casts import cast
@@ -170,10 +171,13 @@ class Routine(Expressions):
             code.either(~more, lambda: None, self._look_at_stop_flag, likely=True)
             return last, more
 
+        runs = start < stop
+        if not is_innermost and self.work.trips[loop] > _WORK_PER_LOOK:
+            runs &= self.evaluate(may_act(loop))
         if in_strips:
-            code.either(start < stop, lambda: code.repeat(f"{name}.strip", start, strip))
+            code.either(runs, lambda: code.repeat(f"{name}.strip", start, strip))
         else:
-            code.either(start < stop, lambda: code.count(name, start, stop, iteration, hint))
+            code.either(runs, lambda: code.count(name, start, stop, iteration, hint))
 
     def _look_at_stop_flag(self) -> None:
         flag = self.code.load(self.field(STOP_SLOT), ir.POINTER)
