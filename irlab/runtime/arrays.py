@@ -20,6 +20,18 @@ _CACHE_LINE = 64
 _WORTH_ALIGNING = 1 << 16
 #: How long to look for a shared element before taking it that there is one.
 _OVERLAP_EFFORT = 1_000_000
+#: PyTorch's flags, what each means, and what to pass instead.
+_LAZY_TENSORS = {
+    "requires_grad": (
+        "requires a gradient, which a kernel cannot record",
+        ".detach() of it, which shares its memory",
+    ),
+    "is_neg": (
+        "has its negative bit set, so its memory holds values of the other sign",
+        ".resolve_neg() of it, which is a copy",
+    ),
+    "_is_zerotensor": ("stands for zeros, and has no memory", ".clone() of it"),
+}
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -41,6 +53,7 @@ def as_array(name: str, value: Any) -> Array:
             f"{name} must be an array, not a {kind}.",
             "Pass a NumPy array, or anything with the buffer protocol or CPU DLPack.",
         )
+    _refuse_lazy_tensor(name, value)
     try:
         return _from_dlpack(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
@@ -48,6 +61,14 @@ def as_array(name: str, value: Any) -> Array:
             f"{name} is a {kind} whose memory cannot be shared ({error}).",
             "Move it to the CPU, or convert it to a NumPy array.",
         ) from error
+
+
+def _refuse_lazy_tensor(name: str, value: Any) -> None:
+    """A PyTorch tensor can stand for more than its memory holds, which DLPack cannot say."""
+    for flag, (problem, remedy) in _LAZY_TENSORS.items():
+        is_set = getattr(value, flag, False)
+        if is_set() if callable(is_set) else is_set:
+            raise ArgumentError(f"{name} {problem}.", f"Pass {remedy}.")
 
 
 def _from_dlpack(value: Any) -> Array:

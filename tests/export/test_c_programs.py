@@ -81,3 +81,15 @@ def test_a_gpu_kernel_exports_spirv(tmp_path):
     assert not {".ll", ".s", ".o", ".h"} & {path.suffix for path in paths}
     subprocess.run([need("spirv-val"), "main.spv"], cwd=tmp_path, check=True)
     subprocess.run([need("spirv-as"), "main.spvasm", "-o", "again.spv"], cwd=tmp_path, check=True)
+
+
+def test_current_mlir_accepts_the_whole_gallery():
+    examples = [example() for example in (*gallery.PROBLEMS, *gallery.KERNELS)]
+    texts = [irlab.lower(x.s, x.args, **x.options).to_mlir() for x in examples]
+    texts += [irlab.to_linalg(x.args) for x in examples]
+    partial = gallery.partial_sums()
+    texts.append(irlab.to_transform(partial.s, partial.args))
+    assert all(any(f"memref.{op}" in text for text in texts) for op in ('alloc"', 'alloca"'))
+    command, text = [need("iree-opt"), "--split-input-file"], "\n// -----\n".join(texts)
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert (done.returncode, done.stderr[:2000]) == (0, "")

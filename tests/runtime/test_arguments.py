@@ -247,3 +247,16 @@ def test_calls_leave_reference_counts_alone(add):
         add(x, x, out)
         add(memoryview(x), x, out)
     assert (sys.getrefcount(x), sys.getrefcount(out)) == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "hint"),
+    [({"is_neg": lambda: True}, "resolve_neg"), ({"requires_grad": True}, "detach")],
+)
+def test_a_pytorch_tensor_that_is_more_than_its_memory_is_refused(add, flags, hint):
+    tensor = Tensor(matrix())
+    vars(tensor).update(is_neg=lambda: False, requires_grad=False)
+    np.testing.assert_array_equal(add(matrix(), tensor), 2 * matrix())
+    vars(tensor).update(flags)
+    with pytest.raises(ArgumentError, match=rf"right .*\.{hint}\(\)"):
+        add(matrix(), tensor)

@@ -167,12 +167,14 @@ class _FunctionWriter(ValueWriter):
         flat = self.flat[buffer] = _Flat(self.fresh(buffer.name), type)
         # A stack slot is made once per call, so threads could not each have their own.
         on_heap = stmt.space not in ("register", "stack") or self.in_parallel_loop
-        kind = f"{{alignment = 64 : i64}} : {type}"
+        sizes = [self.value(count)] if on_heap and count.uses else []
+        # The generic form: MLIR 22 and 24 each spell the alignment of the short form their own way.
+        properties = f"alignment = 64 : i64, operandSegmentSizes = array<i32: {len(sizes)}, 0>"
+        rest = f"({''.join(sizes)}) <{{{properties}}}> : ({'index' * len(sizes)}) -> {type}"
         if on_heap:
-            size = self.value(count) if count.uses else ""
-            self.line(f"{flat.value} = memref.alloc({size}) {kind}")
+            self.line(f'{flat.value} = "memref.alloc"{rest}')
         else:
-            self.entry.append(f"{flat.value} = memref.alloca() {kind}")
+            self.entry.append(f'{flat.value} = "memref.alloca"{rest}')
         if stmt.space == "register":
             for slot in range(build.as_int(count) or 0):
                 self._store(ir.Store(buffer, (ir.Const(slot),), build.const(0, buffer.type)))
