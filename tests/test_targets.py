@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from irlab import targets
+from irlab.codegen.llvm.standalone import artifacts
 from irlab.errors import TargetError
 from irlab.targets import TARGET_NAMES, get_target
 from tests.codegen.llvm import handmade as hand
@@ -104,3 +105,23 @@ def test_a_kernel_for_another_machine_can_be_read_but_not_run():
 def test_a_target_made_by_hand_never_reaches_llvm(name):
     with pytest.raises(TargetError, match=name):
         get_target(targets.Target(name, "x86_64-unknown-linux-gnu", "skylak"))
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "reported", "runs", "does_not"),
+    [
+        ("arm64-apple-darwin23.1.0", "apple-m1", "", "apple-m1", "neoverse-v1"),
+        ("arm64-apple-darwin26.0.0", "apple-m9", "", "apple-m4", "a64fx"),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+crc", "neoverse-n1", "neoverse-v1"),
+        ("aarch64-unknown-linux-gnu", "neoverse-v1", "+neon,+sve", "neoverse-v1", "neoverse-v2"),
+        ("aarch64-unknown-linux-gnu", "neoverse-v2", "+neon", "neoverse-n1", "neoverse-v2"),
+        ("aarch64-unknown-linux-gnu", "cortex-a72", "+neon", "cortex-a53", "cortex-a76"),
+    ],
+)
+def test_an_arm_host_runs_code_for_its_own_cpu(monkeypatch, triple, cpu, reported, runs, does_not):
+    host = targets._host(triple, cpu, reported)
+    monkeypatch.setattr(targets, "_this_machine", lambda: host)
+    named = [targets._from_options("llvm", mcpu=name) for name in (runs, does_not)]
+    assert [target.runs_here for target in named] == [True, False]
+    function = hand.mapping([lambda x: x], ["float32"], 16)
+    assert ('-sve"' in artifacts(function, host).llvm) == ("+sve" not in reported)

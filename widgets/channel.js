@@ -29,7 +29,7 @@ export function connect(model, root, onCaughtUp) {
 
   // The same widget may be shown twice, and only the view that asked saves the file.
   function onFile({ ticket, name }, [bytes]) {
-    if (ticket.startsWith(prefix)) save(name, bytes);
+    if (ticket?.startsWith(prefix)) save(name, bytes);
   }
 
   model.on("change:_answered", onAnswer);

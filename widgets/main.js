@@ -5,6 +5,7 @@ import { listenToControls } from "./controls.js";
 import { listenToKeys } from "./keyboard.js";
 import { Selection } from "./selection.js";
 import { morph } from "./morph.js";
+import { askForNews } from "./news.js";
 import { revealFocus } from "./scrolling.js";
 
 const REGIONS = ["status", "schedule", "tabs", "panel"];
@@ -55,6 +56,7 @@ function render({ model, el }) {
   for (const name of REGIONS) model.on(`change:_${name}`, queuePaint);
   listenToControls(root, channel, selection);
   listenToKeys(root, selection);
+  const stopAsking = askForNews(model);
   paint();
   // Scrolling needs a layout, which a cell that is off screen does not have yet.
   const resizes = new ResizeObserver(() => revealFocus(root));
@@ -64,6 +66,7 @@ function render({ model, el }) {
     for (const name of REGIONS) model.off(`change:_${name}`, queuePaint);
     resizes.disconnect();
     channel.close();
+    stopAsking();
   };
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import uuid
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +13,7 @@ import traitlets
 
 from irlab.explorer import assets
 from irlab.explorer.markup import Markup, h, join
+from irlab.threads import OwnThread
 
 
 class Download(NamedTuple):
@@ -33,12 +35,16 @@ class Frame(anywidget.AnyWidget):
     _panel = traitlets.Unicode().tag(sync=True)
     #: The ticket of the last action that the regions take into account.
     _answered = traitlets.Unicode().tag(sync=True)
+    #: Whether another thread may yet change a region. Meanwhile the page keeps asking for news.
+    _working = traitlets.Bool().tag(sync=True)
     #: Names the static copy that was displayed with this widget, which a live page removes.
     _still_id = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, lock: AbstractContextManager[object]) -> None:
         """`lock` is held by whichever thread changes a region."""
         self._lock = lock
+        #: The traits that another thread has set since the page last asked.
+        self._news: set[str] = set()
         super().__init__(_still_id=uuid.uuid4().hex)
         self.on_msg(self._receive)
 
@@ -50,7 +56,26 @@ class Frame(anywidget.AnyWidget):
         """The content for a page with no kernel."""
         raise NotImplementedError
 
+    def _is_working(self) -> bool:
+        return False
+
+    @traitlets.observe("_status", "_schedule", "_tabs", "_panel")
+    def _note_news(self, change: traitlets.Bunch) -> None:
+        if isinstance(threading.current_thread(), OwnThread):
+            self._news.add(change["name"])
+
+    def _tell_news(self) -> None:
+        """Colab delivers only what is sent in reply to the page, so send the rest again."""
+        with self._lock:
+            self._working = self._is_working()
+            self.send_state([*self._news, "_working"])
+            self._news.clear()
+        self.send({"told": True})
+
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
+        if "do" not in message:
+            self._tell_news()
+            return
         name, *arguments = message["do"]
         with self._lock, self.hold_sync():
             self._answered = message["ticket"]

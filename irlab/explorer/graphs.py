@@ -13,12 +13,14 @@ from irlab import ir
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import Tensor
 from irlab.driver.lower import Lowering
+from irlab.errors import Error
 from irlab.explorer.links import Links, line_token
 from irlab.explorer.subject import Subject
 from irlab.ir.names import quoted
 from irlab.lowering.context import Context
 from irlab.schedule.relations import Split, loop_extents
 from irlab.schedule.state import StageState
+from irlab.threads import on_large_stack
 
 #: Past this a graph is unreadable and slow to lay out, so the rest is summed up in one node.
 _MOST_NODES = 150
@@ -35,13 +37,23 @@ class Graph:
 
     @cached_property
     def svg(self) -> str:
+        """The drawing. Raises `irlab.Error` on a machine where Graphviz cannot be loaded."""
         with _graphviz_lock:
             _load_fonts()
             return _draw(self.dot)
 
 
+@on_large_stack
 def _draw(dot: str) -> str:
-    import pygraphviz
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise Error(
+            f"Graphs cannot be drawn here, because pygraphviz does not load ({error}).",
+            "On Debian or Ubuntu it needs: apt install libglib2.0-0 libxrender1 libxext6 libexpat1."
+            " Elsewhere, install Graphviz and then pygraphviz, or give the graph's DOT text to any"
+            " Graphviz viewer.",
+        ) from None
 
     drawn: bytes = pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot")
     return drawn.decode()

@@ -97,6 +97,11 @@ class Session:
     def baseline(self) -> Baseline | None:
         return self._baselines.get(_setting(self.plan))
 
+    @property
+    def is_working(self) -> bool:
+        """Whether another thread has more to report."""
+        return not (self._runs.wait(0) and self._details.wait(0))
+
     def go(self, plan: Plan, title: str) -> None:
         """Make `plan` the current one. If it cannot be lowered, raise and change nothing."""
         resolved = self.versions.resolve(plan)

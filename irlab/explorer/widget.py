@@ -262,8 +262,12 @@ class Explorer(Frame):
     def _paint(self, everything: bool) -> None:
         self._paints += everything
         with self.hold_sync():
+            self._working = True
             for name, html in self._page.regions(everything).items():
                 setattr(self, f"_{name}", str(html))
+
+    def _is_working(self) -> bool:
+        return self._session is not None and self._session.is_working
 
     def _still(self) -> Markup:
         with self._open.lock:

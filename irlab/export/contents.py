@@ -12,7 +12,7 @@ from irlab.codegen.llvm.standalone import artifacts
 from irlab.codegen.mlir import to_linalg, to_transform
 from irlab.driver.kernel import Kernel
 from irlab.driver.lower import Lowering
-from irlab.errors import TargetError
+from irlab.errors import Error, TargetError
 from irlab.explorer.graphs import graphs
 from irlab.explorer.report import report_html
 from irlab.export.folder import FORMAT, FORMAT_VERSION, MANIFEST, digest
@@ -40,7 +40,7 @@ def export_files(kernel: Kernel) -> dict[str, bytes]:
     }
     code = _gpu_code(kernel) if lowering.target.is_gpu else _cpu_code(lowering, manifest)
     files = [*_stages(lowering), *code, *_mlir(lowering, manifest)]
-    files += [_File("schedule.py", "schedule", script.text), *_pictures(kernel)]
+    files += [_File("schedule.py", "schedule", script.text), *_pictures(kernel, manifest)]
 
     contents = {file.name: _as_bytes(file.content) for file in files}
     manifest["files"] = {
@@ -144,8 +144,11 @@ def _mlir(lowering: Lowering, manifest: dict[str, Any]) -> list[_File]:
     return files
 
 
-def _pictures(kernel: Kernel) -> Iterator[_File]:
+def _pictures(kernel: Kernel, manifest: dict[str, Any]) -> Iterator[_File]:
     yield _File("report.html", "report", report_html(kernel))
     for name, graph in graphs(kernel.lowering).items():
         yield _File(f"{name}.dot", "graph", graph.dot)
-        yield _File(f"{name}.svg", "graph", graph.svg)
+        try:
+            yield _File(f"{name}.svg", "graph", graph.svg)
+        except Error as error:
+            manifest["omitted"][f"{name}.svg"] = str(error)

@@ -2,12 +2,20 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 
 SENTINEL = 0xA7
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def _protect(address, size):
+    address, size = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
 
 
 class Fence:
@@ -15,9 +23,10 @@ class Fence:
 
     def __init__(self, size=1 << 17):
         page = mmap.PAGESIZE
-        whole = np.frombuffer(mmap.mmap(-1, size + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+        private = {} if sys.platform == "win32" else {"flags": mmap.MAP_PRIVATE}
+        whole = np.frombuffer(mmap.mmap(-1, size + 2 * page, **private), np.uint8)
         for offset in (0, size + page):
-            assert _libc.mprotect(whole.ctypes.data + offset, page, 0) == 0
+            _protect(whole.ctypes.data + offset, page)
         self.memory = whole[page:-page]
 
     def place(self, shape, dtype, strides=None, at_end=True, alignment=1):

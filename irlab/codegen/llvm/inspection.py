@@ -23,9 +23,10 @@ _ASSUMED_TRIPS = 1000
 _LOCATION = re.compile(r"^!(\d+) = (?:distinct )?!DILocation\(line: (\d+)", re.MULTILINE)
 _ATTACHMENT = re.compile(r",? !dbg !(\d+)")
 _DEBUG_DIRECTIVE = re.compile(r"\s*(\.(loc|file|cfi_\w+)\s|\.cfi_|\.?L(tmp|func_begin)\d+:)")
-_BLOCK = re.compile(r"(?:\.?L(BB\d+_\d+):|\s*(?:#|//|;) %bb\.\d+:)")
+_BLOCK = re.compile(r"(?:\.?L(BB\d+_\d+):|\s*(?:##?|//|;) %bb\.\d+:)")
 _SPILL = re.compile(r"\d+-byte (Folded )?(Spill|Reload)")
-_COMMENT = re.compile(r"\s(#\s|//|;).*")
+#: On Arm, `#` also starts a number.
+COMMENT = re.compile(r"\s(##?\s|//|;).*")
 # x86 keeps scalars in xmm registers too, and moves and clears them with vector instructions.
 _X86_SCALAR = re.compile(
     r"(?!v?p|vbroadcast).*s[sdh](2\w+|[lq])?$|v?(mov[dqw]|p(ins|ext)r.|\w+rtps|extractps)$"
@@ -158,7 +159,7 @@ def _vector_registers(instructions: Sequence[str], target: Target) -> list[tuple
     """For each vector instruction, the bits and the name of its widest register."""
     sure, doubtful = [], []
     for instruction in instructions:
-        mnemonic, operands = [*_COMMENT.sub("", instruction).split(None, 1), ""][:2]
+        mnemonic, operands = [*COMMENT.sub("", instruction).split(None, 1), ""][:2]
         match target.architecture:
             case "x86_64":
                 kinds = {"zmm": 512, "ymm": 256, "xmm": 128}
@@ -170,6 +171,8 @@ def _vector_registers(instructions: Sequence[str], target: Target) -> list[tuple
             case "aarch64":
                 if register := re.search(r"\b(z\d+|q\d+|v\d+\.\d+[bhsd])\b", operands):
                     sure.append((128, "z" if register[1][0] == "z" else "v"))
+                elif re.search(r"\.\d+[bhsd]$", mnemonic):  # Apple's `fmla.4s v0, v1, v2`
+                    sure.append((128, "v"))
             case "riscv64":
                 sure += [(128, "v")] * (mnemonic[0] == "v" and not mnemonic.startswith("vset"))
             case _:

@@ -6,10 +6,11 @@ import re
 
 from markupsafe import escape
 
+from irlab.errors import Error
 from irlab.explorer.graphs import GRAPHS, Graph
 from irlab.explorer.markup import Markup, h, join
 from irlab.explorer.subject import Subject
-from irlab.explorer.views.controls import Controls, toolbar
+from irlab.explorer.views.controls import Controls, note, toolbar
 
 TITLES = {"dataflow": "Dataflow", "loops": "Loop tree", "axes": "Axes"}
 _ZOOMS = {"Zoom out": ("\N{MINUS SIGN}", 0.8), "Fit": ("Fit", 0), "Zoom in": ("+", 1.25)}
@@ -35,5 +36,9 @@ def inline(graph: Graph) -> Markup:
         same, of = map(escape, graph.links[int(match[1])])
         return f'<g data-is="{same}" data-of="{of}" tabindex="0"' if same else "<g"
 
-    body = _NOISE.sub("", graph.svg[graph.svg.index("<svg") :])
+    try:
+        svg = graph.svg
+    except Error as error:
+        return h("div", note(str(error)), h("pre", graph.dot))
+    body = _NOISE.sub("", svg[svg.index("<svg") :])
     return Markup(re.sub(r'<g id="n(\d+)"', links, body))

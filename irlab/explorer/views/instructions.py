@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from irlab import ir
+from irlab.codegen.llvm.inspection import COMMENT
 from irlab.explorer.subject import Subject
 from irlab.lowering.accesses import Access
 
@@ -48,9 +49,7 @@ def instructions(subject: Subject, stmt: ir.Stmt, accesses: Sequence[Access]) ->
         return [Became((), True)] * len(accesses)
     line = max(n for n, x in enumerate(subject.lines(subject.last_stage), 1) if x.stmt is stmt)
     own = [x.text for x in subject.inspection.assembly if x.ir_line == line]
-    code = [
-        re.sub(r"\s(#\s|//|;).*", "", x).strip() for x in own if not re.search("Spill|Reload", x)
-    ]
+    code = [COMMENT.sub("", x).strip() for x in own if not re.search("Spill|Reload", x)]
     memory = [x for x in code if re.search(_TOUCHES_MEMORY[architecture], x)]
     body = ir.statements(subject.lowering.function.body)
     registers = {

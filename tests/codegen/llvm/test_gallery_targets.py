@@ -45,3 +45,15 @@ def test_arm_gets_the_hosts_answer(example, target, tmp_path):
     result = hand.run_under_qemu(low.function, target, made.inputs, tmp_path, low.externs)
     expected = example().build()(*made.inputs)
     np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5 * float(abs(expected).max()))
+
+
+@pytest.mark.parametrize("system", ["apple-darwin", "pc-windows-msvc"])
+@pytest.mark.parametrize(("architecture", "cpu"), [("aarch64", "apple-m1"), ("x86_64", "haswell")])
+@pytest.mark.parametrize("example", [gallery.saxpy, gallery.matmul])
+def test_a_hot_loop_reads_the_same_in_every_systems_syntax(example, architecture, cpu, system):
+    def counts(system):
+        _, low = lowered(example, f"llvm -mtriple={architecture}-{system} -mcpu={cpu}")
+        hot = Inspection(low.function, low.target).hot_loop
+        return hot.vector_instructions, hot.scalar_instructions, hot.widest_bits, hot.ir_lines
+
+    assert counts(system) == counts("linux-gnu")
