@@ -124,12 +124,12 @@ def settle(widget):
 
 
 @contextlib.contextmanager
-def running_lab(chromium):
+def running_lab(chromium, application="jupyterlab"):
     expect.set_options(timeout=PATIENCE)
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         folder = Path(scratch, "notebooks")
         folder.mkdir()
-        with _server(Path(scratch), folder) as (url, token):
+        with _server(application, Path(scratch), folder) as (url, token):
             browser = playwright.chromium.launch(executable_path=chromium, args=_CHROMIUM_FLAGS)
             try:
                 yield Lab(browser, folder, url, token)
@@ -138,19 +138,19 @@ def running_lab(chromium):
 
 
 @contextlib.contextmanager
-def _server(scratch, folder):
+def _server(application, scratch, folder):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     url, token = f"http://127.0.0.1:{port}", secrets.token_hex(16)
     private = ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_WORKSPACES_DIR")
     environment = {name: str(scratch / name) for name in (*private, "JUPYTERLAB_SETTINGS_DIR")}
+    environment["JUPYTER_TOKEN"] = token
     environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     _write_settings(Path(environment["JUPYTERLAB_SETTINGS_DIR"]))
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}"),
         *("--ServerApp.port_retries=0", f"--ServerApp.root_dir={folder}"),
-        f"--IdentityProvider.token={token}",
         *("--LabApp.expose_app_in_browser=True", "--JupyterNotebookApp.expose_app_in_browser=True"),
         *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
@@ -158,7 +158,8 @@ def _server(scratch, folder):
     log = scratch / "server.log"
     with log.open("w") as output:
         server = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", *options],
+            [sys.executable, "-m", application, *options],
+            cwd=folder,
             env=os.environ | environment,
             stdout=output,
             stderr=subprocess.STDOUT,
