@@ -4,31 +4,42 @@ The two systems pass arguments alike, as long as no function is variadic or take
 narrow ones. Use it as `pytest -p tests.platforms.as_on_a_mac`.
 """
 
-import functools
+import contextlib
+import ctypes
+import re
 
 import llvmlite.binding as llvm
 import pytest
 
-TRIPLE = "arm64-apple-darwin23.0.0"
+from irlab.runtime import jit
+
 MACH_O = bytes.fromhex("cffaedfe")
+loaded = []
+
+
+class AppleLibrary(jit.Library):
+    """Mach-O has `_` before every name. On a Mac the JIT sees to that, but on Linux we must."""
+
+    def __init__(self, code, exports, imports, owners=None):
+        loaded.append(code[:4])
+        imports = dict(imports)
+        for name in set(re.findall(rb"(?<=\0_)\w+(?=\0)", code)):
+            if name.decode() not in (*imports, *exports):
+                with contextlib.suppress(AttributeError):  # then it is one of the object's own
+                    imports[name.decode()] = jit.address_of(ctypes.CDLL(None)[name.decode()])
+        prefixed = {f"_{name}": address for name, address in imports.items()}
+        super().__init__(code, [f"_{name}" for name in exports], prefixed, owners)
+
+    def address(self, symbol):
+        return super().address(f"_{symbol}")
+
+
+def pytest_configure():
+    llvm.get_process_triple = lambda: "arm64-apple-darwin23.0.0"
+    jit.Library = AppleLibrary
 
 
 @pytest.fixture(scope="session", autouse=True)
 def loads_only_mach_o():
-    loaded, add = [], llvm.JITLibraryBuilder.add_object_img
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            llvm.JITLibraryBuilder,
-            "add_object_img",
-            lambda builder, code: loaded.append(code[:4]) or add(builder, code),
-        )
-        yield
+    yield
     assert set(loaded) == {MACH_O}
-
-
-def pytest_configure():
-    llvm.initialize_all_targets()
-    mac = llvm.Target.from_triple(TRIPLE).create_target_machine(codemodel="small", reloc="pic")
-    llvm.get_process_triple = lambda: TRIPLE
-    # Told whose objects they are, the JIT puts `_` before every name, as Apple's compilers do.
-    llvm.create_lljit_compiler = functools.partial(llvm.create_lljit_compiler, mac)
