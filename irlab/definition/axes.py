@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from irlab import ir
 from irlab.arith import simplify
-from irlab.definition.expr import Expr, index_node, parse_type, user_value
+from irlab.definition.elements import parse_type
+from irlab.definition.expr import Expr, index_node, user_value
+from irlab.definition.ranges import AxisVar, Natural
 from irlab.errors import DefinitionError
 from irlab.ir import INDEX, INT32, INT64, build
 
@@ -21,7 +23,7 @@ class Symbol(ir.Var):
     sorts_by_age = False  # so the IR does not depend on the order of a user's `te.var` lines
 
 
-class SizeSymbol(Symbol):
+class SizeSymbol(Symbol, Natural):
     """A symbol that is never negative."""
 
     __slots__ = ()
@@ -116,7 +118,7 @@ def reduce_axis(dom: Sequence[object], name: str = "k") -> Axis:
             f"The range of {name} must be a pair, not {dom!r}.", "Write reduce_axis((0, n))."
         )
     start, stop = (simplify(index_node(end, f"An end of {name}'s range")) for end in dom)
-    return Axis(ir.Var(name), start, stop, is_reduction=True)
+    return Axis(AxisVar(name, start, stop), start, stop, is_reduction=True)
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,9 @@ from typing import Any
 
 from irlab import ir
 from irlab.definition.axes import checked_name
-from irlab.definition.expr import (
-    Expr,
-    index_node,
-    literal,
-    parse_type,
-    python_number,
-    stored_node,
-    user_value,
-)
-from irlab.definition.tensor import Shaped, parse_shape
+from irlab.definition.elements import parse_type
+from irlab.definition.expr import Expr, index_node, user_value, wanted_node
+from irlab.definition.tensor import Shaped, Tensor, parse_shape
 from irlab.errors import DefinitionError
 from irlab.ir import build
 
@@ -55,8 +48,7 @@ class Buffer(Shaped):
 
     def vstore(self, begin: object, value: object) -> ir.Stmt:
         """The statement that writes an element or a vector at `begin`."""
-        number = python_number(value)
-        node = stored_node(value) if number is None else literal(number, self.type)
+        node = wanted_node(value, self.type)
         return ir.Store(self, self._indices(begin, node.type), node)
 
     def _indices(self, begin: object, type: ir.Type) -> tuple[ir.Expr, ...]:
@@ -110,15 +102,19 @@ def decl_buffer(
     return buffer
 
 
-def check_binding(tensor: object, buffer: object) -> None:
-    """Refuse an entry of `binds` whose buffer cannot hold its tensor."""
-    if not (isinstance(tensor, Shaped) and isinstance(buffer, Buffer)):
+def require_binding(tensor: object, buffer: object) -> None:
+    """Refuse an entry of `binds` that is not a tensor and a buffer."""
+    if not (isinstance(tensor, Tensor) and isinstance(buffer, Buffer)):
         raise DefinitionError(
             f"binds maps tensors to te.decl_buffer(...), but it has {tensor!r}: {buffer!r}."
         )
+
+
+def check_binding(tensor: Tensor, buffer: Buffer, name: str) -> None:
+    """Refuse a buffer that cannot hold its tensor, which messages call `name`."""
     if (tensor.type, tensor.extents) != (buffer.type, buffer.extents):
         raise DefinitionError(
-            f"{tensor.name} is {tensor.dtype} of shape {tensor.shape}, but its buffer is "
+            f"{name} is {tensor.dtype} of shape {tensor.shape}, but its buffer is "
             f"{buffer.dtype} of shape {buffer.shape}.",
-            f"Declare it as te.decl_buffer({tensor.name}.shape, {tensor.name}.dtype, ...).",
+            f"Declare it as te.decl_buffer({name}.shape, {name}.dtype, ...).",
         )

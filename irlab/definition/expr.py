@@ -1,20 +1,36 @@
-"""The expressions that users write: Python operators over IR nodes, and the typing rules."""
+"""The expressions that users write: Python's operators over IR nodes."""
 
 from __future__ import annotations
 
+import math
 import numbers
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from irlab import ir, limits
+from irlab.definition import numpy_protocols
+from irlab.definition.comparisons import compare
+from irlab.definition.elements import literal, parse_type, python_number
+from irlab.definition.operands import (
+    Operand,
+    as_float,
+    as_operand,
+    beside_float,
+    in_float,
+    is_float,
+    number_node,
+    unify,
+    working_type,
+)
+from irlab.definition.powers import Power, integer_power
 from irlab.errors import DefinitionError
-from irlab.ir import BOOL, FLOAT32, INDEX, INT32, INT64, Type, build
+from irlab.ir import BOOL, FLOAT32, INDEX, INT32, Type, build
 from irlab.ir.expr import COMPARISONS, Number
-from irlab.ir.printer import show
-from irlab.ir.types import ELEMENT_TYPES
 
 #: Set while a user's function is being called to build a body.
 tracing: ContextVar[bool] = ContextVar("tracing", default=False)
@@ -22,20 +38,15 @@ tracing: ContextVar[bool] = ContextVar("tracing", default=False)
 _INTEGER_ONLY = frozenset({"<<", ">>", "&", "|", "^", "truncdiv"})
 
 
-def parse_type(dtype: object, vectors: bool = False) -> Type:
-    """The type named by a string such as "float32", or by a NumPy dtype."""
+@contextmanager
+def building_body() -> Iterator[None]:
+    """Call a user's function in here, so that an expression never passes for a truth value."""
+    token = tracing.set(True)
     try:
-        name = dtype if isinstance(dtype, str) else np.dtype(dtype).name  # type: ignore[call-overload]
-    except TypeError:
-        name = repr(dtype)
-    element, lanes = name, 1
-    if vectors and (match := re.fullmatch(r"(\w+)x([1-9]\d{0,3})", name)):
-        element, lanes = match[1], int(match[2])
-    element = {"int": "int32", "float": "float32"}.get(element, element)
-    if dtype is None or element not in ELEMENT_TYPES or lanes > limits.MAX_LANES:
-        known = ", ".join(ELEMENT_TYPES)
-        raise DefinitionError(f"{dtype!r} is not an element type.", f"Use one of {known}.")
-    return ELEMENT_TYPES[element].with_lanes(lanes)
+        with limits.deep_recursion():
+            yield
+    finally:
+        tracing.reset(token)
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Expr, object], Expr]:
@@ -45,14 +56,8 @@ def _operator(op: str, reflected: bool = False) -> Callable[[Expr, object], Expr
     return method
 
 
-class Expr:
-    """A value in a computation. Python's operators on it build larger ones.
-
-    Arithmetic on axes and sizes is exact, in 64 bits. Its `dtype` only says how it is stored if it
-    becomes a tensor's element: as int32, unless something wider took part.
-    """
-
-    __array_ufunc__ = None  # makes `np.float32(2) * expr` come to __rmul__
+class Expr(Operand):
+    """A value in a computation. Python's operators on it build larger ones."""
 
     def __init__(self, node: ir.Expr, stored_as: Type = INT32) -> None:
         if node.depth > limits.MAX_EXPRESSION_DEPTH or node.size > limits.MAX_EXPRESSION_NODES:
@@ -61,11 +66,7 @@ class Expr:
                 f"{limits.MAX_EXPRESSION_NODES} operations.",
                 "Use a reduce_axis for a long sum, or break the expression into several computes.",
             )
-        self._node = node
-        self._stored_as = stored_as if node.type == INDEX else node.type
-
-    def _lowered(self) -> ir.Expr:
-        return self._node
+        super().__init__(node, stored_as)
 
     @property
     def dtype(self) -> str:
@@ -74,21 +75,17 @@ class Expr:
 
     def astype(self, dtype: object) -> Expr:
         """Convert to `dtype`. Integers wrap; a float saturates, and NaN gives 0."""
-        node = self._lowered()
-        lanes = node.type.lanes
         type = parse_type(dtype, vectors=True)
+        source = self._beside_float() if type.is_float else self
+        node = source._lowered()
+        lanes = node.type.lanes
         if node.type == ir.POINTER or (lanes not in (1, type.lanes) and type.lanes > 1):
             raise DefinitionError(f"{self} of type {node.type} cannot become {type}.")
-        return Expr(
-            build.broadcast(build.cast(node, type.with_lanes(lanes)), max(lanes, type.lanes))
-        )
+        return Expr(build.broadcast(source._converted(type.element), max(lanes, type.lanes)))
 
     def same_as(self, other: object) -> bool:
         """Whether `other` is this very expression. (`==` builds a comparison instead.)"""
         return isinstance(other, Expr) and self._node is other._node
-
-    def __repr__(self) -> str:
-        return show(self._node)
 
     def __deepcopy__(self, _memo: object) -> Expr:
         return self
@@ -104,8 +101,8 @@ class Expr:
         )
 
     def _constant(self) -> Number:
-        if isinstance(self._node, ir.Const):
-            return self._node.value
+        if isinstance(node := self._lowered(), ir.Const):
+            return node.value
         problem = f"`{self}` is not a constant, so Python's own functions cannot take it."
         if not tracing.get():
             raise TypeError(problem)  # NumPy and others probe for numbers, and expect this
@@ -114,10 +111,30 @@ class Expr:
         )
 
     def __index__(self) -> int:
+        if isinstance(number := self._constant(), float):
+            raise TypeError(f"`{self}` is {self.dtype}, not an integer.")
+        return int(number)
+
+    def __int__(self) -> int:
         return int(self._constant())
+
+    def __floor__(self) -> int:
+        return math.floor(self._constant())
+
+    def __ceil__(self) -> int:
+        return math.ceil(self._constant())
 
     def __float__(self) -> float:
         return float(self._constant())
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return numpy_protocols.apply_ufunc(self, ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if not all(issubclass(type, Expr | np.ndarray) for type in types):
+            return NotImplemented  # a tensor is among the arguments, and decides
+        self._lowered()  # refuses a row of a tensor, which is not one number
+        return numpy_protocols.apply_to_scalars(self, function, args, options)
 
     def __eq__(self, other: object) -> Expr:  # type: ignore[override]
         return _compare_identity("==", self, other)
@@ -126,8 +143,7 @@ class Expr:
         return _compare_identity("!=", self, other)
 
     def __neg__(self) -> Expr:
-        node = _as_number(self._lowered())
-        return Expr(build.unary("-", node), self._stored_as)
+        return Expr(build.unary("-", number_node(self)), self._stored_as)
 
     def __pos__(self) -> Expr:
         return self
@@ -139,8 +155,10 @@ class Expr:
         return -self - 1 if node.type == INDEX else Expr(build.unary("~", node))
 
     def __abs__(self) -> Expr:
-        node = _as_number(self._lowered())
-        return apply("max", self, -self) if node.type == INDEX else Expr(ir.Call("abs", (node,)))
+        node = number_node(self)
+        if node.type == INDEX:
+            return apply("max", self, -self)
+        return call("abs", self) if node.type.is_float else Expr(ir.Call("abs", (node,)))
 
     def __pow__(self, exponent: object) -> Expr:
         return power(self, exponent)
@@ -174,41 +192,46 @@ class _NameComparison(Expr):
         return super().__bool__() if tracing.get() else self._holds
 
 
+class _IntegerPower(Expr):
+    """An integer to an integer power. Where it meets a float or `/`, it is worked out as a float.
+
+    So `x / 2**i` cannot overflow, and `x * 10**e` is right even if `e` is negative.
+    """
+
+    def __init__(self, power: Power) -> None:
+        super().__init__(power.whole._node, power.whole._stored_as)
+        self._power = power
+
+    def _beside_float(self) -> Operand:
+        return self._power.real
+
+    def _lowered(self) -> ir.Expr:
+        if self._power.problem:
+            raise DefinitionError(
+                self._power.problem,
+                "For an integer, use te.max(exponent, 0). For a fraction, make the base a float.",
+            )
+        return self._node
+
+    def __repr__(self) -> str:
+        return repr(self._power.real) if self._power.problem else super().__repr__()
+
+
 def _compare_identity(op: str, a: Expr, b: object) -> Expr:
-    if not (isinstance(b, Expr) or python_number(b) is not None):
+    # Python answers False for an operand that neither side takes. That suits `axis in [None, A]`,
+    # but not what NumPy would compare by value.
+    in_body = tracing.get() and isinstance(b, ir.Buffer | list | tuple)
+    if not (in_body or isinstance(b, Expr | numbers.Number | np.generic | np.ndarray)):
         return NotImplemented  # type: ignore[no-any-return]
     if isinstance(b, Expr) and isinstance(a._node, ir.Var) and isinstance(b._node, ir.Var):
         return _NameComparison(op, a, b)
     return apply(op, a, b)
 
 
-def python_number(value: object) -> Number | None:
-    """`value` as a plain bool, int or float, if it is a Python or NumPy scalar."""
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    return float(value) if isinstance(value, numbers.Real) else None
-
-
 def as_expr(value: object) -> Expr:
-    """`value` as an expression. A number on its own is a bool, an index or a float32."""
-    if isinstance(value, Expr):
-        return value
-    number = python_number(value)
-    if isinstance(number, int) and not isinstance(number, bool):
-        fits = INT32.limits[0] <= number <= INT32.limits[1]
-        return Expr(literal(number, INDEX), INT32 if fits else INT64)
-    if number is not None:
-        return Expr(literal(number, BOOL if isinstance(number, bool) else FLOAT32))
-    if isinstance(value, ir.Buffer):
-        if value.extents:
-            raise DefinitionError(
-                f"{value.name} is a whole tensor, where one element is needed.",
-                f"Index it, as in {value.name}[i].",
-            )
-        return Expr(ir.Load(value, ()))
-    raise DefinitionError(f"{value!r} is not a number or an expression.")
+    """`value` as an expression."""
+    operand = as_operand(value)
+    return operand if isinstance(operand, Expr) else Expr(operand._node, operand._stored_as)
 
 
 def node_of(value: object) -> ir.Expr:
@@ -218,7 +241,15 @@ def node_of(value: object) -> ir.Expr:
 def stored_node(value: object) -> ir.Expr:
     """`value` in a type that a tensor can hold."""
     expr = as_expr(value)
-    return build.cast(expr._lowered(), expr._stored_as)
+    return expr._converted(expr._stored_as.element)
+
+
+def wanted_node(value: object, type: Type) -> ir.Expr:
+    """`value` where a `type` is wanted. Only what has no type of its own yet is converted."""
+    if (number := python_number(value)) is not None:
+        return literal(number, type)
+    expr = as_expr(value)
+    return expr._converted(type) if expr._is_unrounded and type.is_float else stored_node(expr)
 
 
 def index_node(value: object, what: str) -> ir.Expr:
@@ -226,7 +257,7 @@ def index_node(value: object, what: str) -> ir.Expr:
     node = node_of(value)
     if not (node.type.is_integer or node.type == BOOL) or node.type.lanes > 1:
         raise DefinitionError(
-            f"{what} must be an integer, but `{value}` is {node.type}.",
+            f"{what} must be an integer, but `{value}` is {as_expr(value).dtype}.",
             'Use // in place of /, or convert it with .astype("int32").',
         )
     return build.cast(node, INDEX)
@@ -244,98 +275,53 @@ def user_value(node: ir.Expr) -> int | Expr:
     return Expr(node) if constant is None else constant
 
 
-def literal(number: Number, type: Type) -> ir.Expr:
-    if type.is_integer and not type.limits[0] <= number <= type.limits[1]:
-        raise DefinitionError(
-            f"{number} does not fit in {type.element}.",
-            "Convert the other operand to a wider type with .astype().",
-        )
-    return build.const(number, type)
-
-
-def _as_number(node: ir.Expr) -> ir.Expr:
-    """Arithmetic counts a bool as 0 or 1."""
-    if node.type == ir.POINTER:
-        raise DefinitionError(f"{show(node)} is a pointer: it can only be passed to a call.")
-    return build.cast(node, INT32.with_lanes(node.type.lanes)) if node.type.kind == "bool" else node
-
-
-def _common_element(a: Type, b: Type) -> Type:
-    if a == b or b == BOOL:
-        return a
-    if a == BOOL:
-        return b
-    if a.is_float or b.is_float:
-        return max((t for t in (a, b) if t.is_float), key=lambda t: t.bits)
-    if INDEX in (a, b):
-        data = b if a == INDEX else a
-        # Exact index algebra is only safe on data too narrow to overflow it.
-        return INDEX if data.limits[1] <= INT32.limits[1] else data if data.bits == 64 else INT64
-    name = np.promote_types(a.numpy_name, b.numpy_name).name
-    if name == "float64":
-        raise DefinitionError(
-            f"No integer type holds both {a} and {b}.", "Convert one with .astype()."
-        )
-    return ELEMENT_TYPES[name]
-
-
-def _typed_like(value: object, neighbour: object, widen: bool) -> object:
-    """A Python number in the type of the data beside it. Anything else stays as it is."""
-    number = python_number(value)
-    if number is None or python_number(neighbour) is not None:
-        return value
-    type = node_of(neighbour).type.element
-    if type.is_integer and type != INDEX and not isinstance(number, float):
-        fits = type.limits[0] <= number <= type.limits[1]
-        return value if widen and not fits else Expr(literal(number, type))
-    return Expr(literal(number, type)) if type.is_float else value
-
-
-def unify(a: object, b: object, *, widen: bool = False) -> tuple[ir.Expr, ir.Expr, Type]:
-    """Two operands in one type, and how that type is stored. A number takes its neighbour's.
-
-    If it does not fit, that is an error, unless `widen` lets both become wider.
-    """
-    a, b = _typed_like(a, b, widen), _typed_like(b, a, widen)
-    left, right = as_expr(a), as_expr(b)
-    x, y = left._lowered(), right._lowered()
-    lanes = max(x.type.lanes, y.type.lanes)
-    if ir.POINTER in (x.type, y.type) or {x.type.lanes, y.type.lanes} - {1, lanes}:
-        raise DefinitionError(f"`{left}` is {x.type} and `{right}` is {y.type}: they do not mix.")
-    element = _common_element(x.type.element, y.type.element)
-    x, y = (build.broadcast(build.cast(n, element.with_lanes(n.type.lanes)), lanes) for n in (x, y))
-    return x, y, INT64 if INT64 in (left._stored_as, right._stored_as) else INT32
-
-
-def _is_signed_or_narrow(*operands: object) -> bool:
-    """Whether a wider type exists that keeps the order of these values and of negative ones."""
-    return all(str(node_of(x).type.element) != "uint64" for x in operands if isinstance(x, Expr))
+def _combined(function: Callable[[Operand, Operand], Expr], a: object, b: object) -> Expr:
+    """`function` of two operands in one type. If that must be wider, the result is rounded."""
+    left, right = unify(a, b)
+    type = left._node.type.element
+    if (wider := working_type(type, a, b)) == type:
+        return function(left, right)
+    return function(*unify(*(Operand(in_float(x, wider)) for x in (a, b)))).astype(str(type))
 
 
 def apply(op: str, a: object, b: object) -> Expr:
     """`a op b` under the typing rules."""
-    x, y, stored_as = unify(a, b, widen=op in COMPARISONS and _is_signed_or_narrow(a, b))
-    if op not in ("&", "|", "^", "min", "max", "==", "!="):
-        x, y = _as_number(x), _as_number(y)
-    if op == "/" and not x.type.is_float:
-        raise DefinitionError(
-            f"`{a}` / `{b}` divides integers, which is ambiguous.",
-            'Use // to round down, or .astype("float32") for a fraction.',
-        )
-    if op in _INTEGER_ONLY and x.type.is_float:
-        raise DefinitionError(f"`{op}` needs integers, but `{a}` and `{b}` meet as {x.type}.")
-    if op in ("//", "%") and x.type.is_float:
-        return _floor_divide_floats(Expr(x), Expr(y))[op == "%"]
-    return Expr(build.binary(op, x, y), BOOL if op in COMPARISONS else stored_as)
+    if op in COMPARISONS:
+        return Expr(compare(op, a, b))
+    if op == "/" and any(isinstance(x, _IntegerPower) for x in (a, b)):
+        a, b = beside_float(a), beside_float(b)
+
+    def operation(left: Operand, right: Operand) -> Expr:
+        x, y = left._node, right._node
+        if op not in ("&", "|", "^", "min", "max"):
+            x, y = number_node(left), number_node(right)
+        if op == "/" and not x.type.is_float:
+            raise DefinitionError(
+                f"`{a}` / `{b}` divides integers, which is ambiguous.",
+                'Use // to round down, or .astype("float32") for a fraction.',
+            )
+        if op in _INTEGER_ONLY and x.type.is_float:
+            raise DefinitionError(
+                f"`{op}` needs integers, but `{a}` and `{b}` meet as {left._stored_as}."
+            )
+        if op in ("//", "%") and x.type.is_float:
+            return _floor_divide_floats(as_expr(left), as_expr(right))[op == "%"]
+        return Expr(build.binary(op, x, y), left._stored_as)
+
+    # Rounding keeps the order, so the lesser of two needs no wider type.
+    return operation(*unify(a, b)) if op in ("min", "max") else _combined(operation, a, b)
 
 
 def choose(cond: object, then: object, otherwise: object) -> Expr:
-    x, y, stored_as = unify(then, otherwise)
-    test = condition_node(cond)
+    left, right = unify(then, otherwise)
+    test, x, y = condition_node(cond), left._node, right._node
     lanes = max(test.type.lanes, x.type.lanes)
     if test.type.lanes > 1 and (x.type.lanes not in (1, lanes) or test.type.lanes != lanes):
         raise DefinitionError(f"The condition `{cond}` has other lanes than `{then}`.")
-    return Expr(build.select(test, build.broadcast(x, lanes), build.broadcast(y, lanes)), stored_as)
+    if lanes > 1 and left._is_unrounded:  # a vector is always data
+        x, y = stored_node(left), stored_node(right)
+    chosen = build.select(test, build.broadcast(x, lanes), build.broadcast(y, lanes))
+    return Expr(chosen, left._stored_as)
 
 
 def _floor_divide_floats(a: Expr, b: Expr) -> tuple[Expr, Expr]:
@@ -347,16 +333,23 @@ def _floor_divide_floats(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return quotient, choose(overshot, exact + b, exact)
 
 
-def call(name: str, *args: object) -> Expr:
-    """A math function of floats. Integers are converted to float32 first."""
-    nodes: tuple[ir.Expr, ...] = unify(*args)[:2] if len(args) == 2 else (node_of(args[0]),)
-    if not nodes[0].type.is_float:
-        nodes = tuple(build.cast(_as_number(n), FLOAT32.with_lanes(n.type.lanes)) for n in nodes)
-    return Expr(ir.Call(name, nodes))
+def _called(name: str, *args: Operand) -> Expr:
+    node = ir.Call(name, tuple(arg._lowered() for arg in args))
+    if args[0]._is_unrounded:  # a function of numbers is a number, to be rounded only once
+        return Expr(build.rebuild(node, node.args), FLOAT32)
+    return Expr(node)
+
+
+def call(name: str, x: object) -> Expr:
+    """A math function of one float."""
+    return _called(name, as_float(x))
 
 
 def power(x: object, y: object) -> Expr:
-    """`x` to the power `y`. A square is one multiplication, and stays an integer if `x` is."""
-    if isinstance(y, int) and y == 2:
+    """`x` to the power `y`. Of two integers it is an exact integer, unless `y` is negative."""
+    if python_number(y) == 2 and not is_float(y):
         return apply("*", x, x)
-    return call("power", x, y)
+    if is_float(x) or is_float(y):
+        return _combined(partial(_called, "power"), x, y)
+    result = integer_power(x, y)
+    return _IntegerPower(result) if isinstance(result, Power) else as_expr(result)

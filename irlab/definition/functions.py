@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce
 
+from irlab.definition.elements import literal, parse_type, python_number
 from irlab.definition.expr import (
     Expr,
     apply,
@@ -12,10 +13,7 @@ from irlab.definition.expr import (
     call,
     choose,
     condition_node,
-    literal,
     node_of,
-    parse_type,
-    python_number,
     stored_node,
 )
 from irlab.errors import DefinitionError
@@ -28,7 +26,7 @@ def const(value: object, dtype: object = None) -> Expr:
     if number is None:
         raise DefinitionError(f"te.const needs a number, not {value!r}.")
     if dtype is None:
-        return Expr(stored_node(number))
+        return as_expr(number) if isinstance(number, float) else Expr(stored_node(number))
     return Expr(literal(number, parse_type(dtype, vectors=True)))
 
 

@@ -9,8 +9,9 @@ from typing import Any
 from irlab import ir
 from irlab.arith import Facts
 from irlab.definition.axes import checked_name
-from irlab.definition.buffers import Buffer, check_binding, decl_buffer
-from irlab.definition.expr import Expr, parse_type, python_number, stored_node
+from irlab.definition.buffers import Buffer, check_binding, decl_buffer, require_binding
+from irlab.definition.elements import parse_type, python_number
+from irlab.definition.expr import Expr, stored_node
 from irlab.definition.ir_builder import as_body
 from irlab.definition.tensor import ComputeOp, Tensor
 from irlab.errors import BoundsError, DefinitionError
@@ -67,7 +68,8 @@ def decl_tensor_intrin(
     if not isinstance(op, ComputeOp):
         raise DefinitionError(f"{name} must describe a te.compute, but it is given {op!r}.")
     for tensor, buffer in (binds or {}).items():
-        check_binding(tensor, buffer)
+        require_binding(tensor, buffer)
+        check_binding(tensor, buffer, tensor.name)
     buffers = {
         tensor: (binds or {}).get(tensor) or decl_buffer(tensor.shape, tensor.dtype, tensor.name)
         for tensor in (*op.input_tensors, *op.outputs)

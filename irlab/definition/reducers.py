@@ -9,14 +9,8 @@ from typing import Any
 
 from irlab import ir
 from irlab.definition.axes import Axis, checked_name
-from irlab.definition.expr import (
-    Expr,
-    apply,
-    condition_node,
-    literal,
-    python_number,
-    stored_node,
-)
+from irlab.definition.expr import Expr, apply, building_body, condition_node, wanted_node
+from irlab.definition.requirements import element_node
 from irlab.errors import DefinitionError
 from irlab.ir import BOOL, FLOAT16, FLOAT32, INT32, Type, build
 from irlab.ir.visit import substitution
@@ -61,6 +55,8 @@ class Reduction:
     axes: tuple[Axis, ...]
     where: ir.Expr
     types: tuple[Type, ...]
+    #: The terms as the user wrote them, before they were converted.
+    written: tuple[object, ...] = ()
 
 
 class Reduced(Expr):
@@ -85,8 +81,17 @@ class Reduced(Expr):
         )
 
 
+def _counted(where: object) -> ir.Expr:
+    return build.TRUE if where is None else condition_node(where)
+
+
 def _reduce(
-    fold: Fold, terms: Sequence[ir.Expr], axis: object, where: object, types: Sequence[Type]
+    fold: Fold,
+    written: Sequence[object],
+    terms: Sequence[ir.Expr],
+    axis: object,
+    where: ir.Expr,
+    types: Sequence[Type],
 ) -> tuple[Reduced, ...]:
     axes = tuple(axis) if isinstance(axis, list | tuple) else (axis,)
     for position, given in enumerate(axes):
@@ -96,13 +101,13 @@ def _reduce(
             )
         if any(given.same_as(earlier) for earlier in axes[:position]):
             raise DefinitionError(f"{fold.name} is given the axis {given.name} twice.")
-    cond = build.TRUE if where is None else condition_node(where)
-    reduction = Reduction(fold, tuple(terms), axes, cond, tuple(types))
+    reduction = Reduction(fold, tuple(terms), axes, where, tuple(types), tuple(written))
     return tuple(Reduced(reduction, position) for position in range(len(terms)))
 
 
 def _builtin(name: str, op: str, expr: object, axis: object, where: object) -> Reduced:
-    term = stored_node(expr)
+    counted = _counted(where)
+    term = element_node(expr, counted)
     if op == "+" and term.type == BOOL:
         term = build.cast(term, INT32)
     stored = term.type
@@ -113,7 +118,7 @@ def _builtin(name: str, op: str, expr: object, axis: object, where: object) -> R
     identity = build.const({"+": 0, "max": lowest, "min": highest}[op], type)
     a, b = ir.Var("x", type), ir.Var("y", type)
     fold = Fold(name, (a,), (b,), (ir.Binary(op, a, b),), (identity,), op)
-    return _reduce(fold, [term], axis, where, [stored])[0]
+    return _reduce(fold, [expr], [term], axis, counted, [stored])[0]
 
 
 def total(expr: object, axis: object = None, where: object = None) -> Expr:
@@ -170,18 +175,21 @@ def comm_reducer(
 
     def reducer(expr: object, axis: object = None, where: object = None) -> Any:
         several = isinstance(expr, list | tuple)
-        terms = [stored_node(part) for part in (expr if isinstance(expr, list | tuple) else [expr])]
+        written, counted = expr if isinstance(expr, list | tuple) else [expr], _counted(where)
+        terms = [element_node(part, counted) for part in written]
         types = [term.type for term in terms]
         left, right = (tuple(ir.Var(side, type) for type in types) for side in "xy")
         operands = [tuple(map(Expr, side)) if several else Expr(side[0]) for side in (left, right)]
-        results = _typed(fcombine(*operands), types, f"{name}'s combiner")
+        with building_body():
+            results = _typed(fcombine(*operands), types, f"{name}'s combiner")
         identities = _typed(fidentity(*map(str, types)), types, f"{name}'s identity")
         if any(node.reads for node in results + identities):
             raise DefinitionError(
                 f"{name}'s combiner or identity reads a tensor.",
                 "Pass that value in as part of the reduced expression.",
             )
-        reduced = _reduce(Fold(name, left, right, results, identities), terms, axis, where, types)
+        fold = Fold(name, left, right, results, identities)
+        reduced = _reduce(fold, written, terms, axis, counted, types)
         return reduced if several else reduced[0]
 
     return reducer
@@ -193,8 +201,7 @@ def _typed(returned: object, types: list[Type], what: str) -> tuple[ir.Expr, ...
         raise DefinitionError(f"{what} returns {len(values)} values, but {len(types)} are reduced.")
     nodes = []
     for value, type in zip(values, types, strict=True):
-        number = python_number(value)
-        node = stored_node(value) if number is None else literal(number, type)
+        node = wanted_node(value, type)
         if node.type != type:
             raise DefinitionError(
                 f"{what} gives {node.type} for a value of {type}.", "Convert it with .astype()."

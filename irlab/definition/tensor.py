@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import numbers
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
-from irlab import ir, limits
-from irlab.arith import Facts, simplify
+import numpy as np
+
+from irlab import ir
+from irlab.arith import simplify
+from irlab.definition import numpy_protocols
 from irlab.definition.axes import Axis, Symbol, checked_name
 from irlab.definition.display import Displayed
-from irlab.definition.expr import (
-    Expr,
-    index_node,
-    node_of,
-    parse_type,
-    stored_node,
-    tracing,
-    user_value,
-)
+from irlab.definition.elements import parse_type
+from irlab.definition.expr import Expr, building_body, index_node, tracing, user_value
+from irlab.definition.origins import defining_line
 from irlab.definition.overflow import wrapping_overflow
+from irlab.definition.ranges import AxisVar
 from irlab.definition.reducers import Fold, Reduced
+from irlab.definition.requirements import (
+    Requirement,
+    element_node,
+    int32_requirements,
+    parse_requirements,
+)
 from irlab.errors import DefinitionError, Error
 from irlab.ir import INDEX, Type, build
 from irlab.ir.stmt import Tail
@@ -51,13 +57,25 @@ class Shaped(ir.Buffer):
         return len(self.extents)
 
 
-def _tensor_operator(name: str, reflected: bool = False) -> Any:
-    def method(self: Tensor, other: object) -> Any:
-        from irlab import ops
+def _whole_tensor_operations() -> Any:
+    """They are written in `te`, so they are loaded when first used."""
+    from irlab import ops
 
-        return getattr(ops, name)(*((other, self) if reflected else (self, other)))
+    return ops._numpy
+
+
+def _operator(name: str, function: Callable[..., Any], reflected: bool = False) -> Any:
+    def method(self: Tensor, *other: object) -> Any:
+        operands = (*other, self) if reflected else (self, *other)
+        if tracing.get() and not self.ndim and any(isinstance(x, Expr) for x in other):
+            return function(*(self[()] if x is self else x for x in operands))
+        return _whole_tensor_operations().elementwise(name, function, *operands)
 
     return method
+
+
+def _operators(name: str, function: Callable[..., Any]) -> tuple[Any, Any]:
+    return _operator(name, function), _operator(name, function, reflected=True)
 
 
 class Tensor(Shaped, Displayed):
@@ -67,7 +85,8 @@ class Tensor(Shaped, Displayed):
     """
 
     op: Operation
-    __array_ufunc__ = None
+    #: The line of the user's program that made it; empty if a schedule step did.
+    _defined_at = ""
 
     def __init__(
         self, name: str, type: Type, extents: Sequence[ir.Expr], key: Hashable = None
@@ -94,10 +113,83 @@ class Tensor(Shaped, Displayed):
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
 
-    __add__, __radd__ = _tensor_operator("add"), _tensor_operator("add", True)
-    __sub__, __rsub__ = _tensor_operator("subtract"), _tensor_operator("subtract", True)
-    __mul__, __rmul__ = _tensor_operator("multiply"), _tensor_operator("multiply", True)
-    __truediv__, __rtruediv__ = _tensor_operator("divide"), _tensor_operator("divide", True)
+    def __bool__(self) -> bool:
+        raise numpy_protocols.UnsupportedOperation(
+            f"The tensor {self.name} has no truth value, so Python's `if`, `and`, `or`, `not`, "
+            "`min` and `max` cannot be used on it.",
+            "Use ops.where, ops.minimum or ops.maximum. To see if it was given, use `is None`.",
+        )
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return _Equality(self, other, True) if isinstance(other, _VALUES) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return _Equality(self, other, False) if isinstance(other, _VALUES) else NotImplemented
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> Any:
+        """Only an array of objects can hold it. This also stops `np.sum([A, B])`."""
+        if dtype is None or np.dtype(dtype).kind != "O":
+            raise numpy_protocols.refusal("NumPy", self)
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return numpy_protocols.apply_ufunc(self, ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return _whole_tensor_operations().apply_function(self, function, args, options)
+
+    def __matmul__(self, other: object) -> Any:
+        return _whole_tensor_operations().matrix_product(self, other)
+
+    __add__, __radd__ = _operators("add", operator.add)
+    __sub__, __rsub__ = _operators("subtract", operator.sub)
+    __mul__, __rmul__ = _operators("multiply", operator.mul)
+    __truediv__, __rtruediv__ = _operators("divide", operator.truediv)
+    __floordiv__, __rfloordiv__ = _operators("floor_divide", operator.floordiv)
+    __mod__, __rmod__ = _operators("floor_mod", operator.mod)
+    __pow__, __rpow__ = _operators("power", operator.pow)
+    __lshift__, __rlshift__ = _operators("left_shift", operator.lshift)
+    __rshift__, __rrshift__ = _operators("right_shift", operator.rshift)
+    __and__, __rand__ = _operators("bitwise_and", operator.and_)
+    __or__, __ror__ = _operators("bitwise_or", operator.or_)
+    __xor__, __rxor__ = _operators("bitwise_xor", operator.xor)
+    __lt__, __gt__ = _operators("less", operator.lt)
+    __le__, __ge__ = _operators("less_equal", operator.le)
+    __neg__ = _operator("negative", operator.neg)
+    __abs__ = _operator("abs", abs)
+    __invert__ = _operator("bitwise_not", operator.invert)
+
+
+#: What NumPy would compare with an array element by element.
+_VALUES = (Tensor, Expr, numbers.Number, np.generic, np.ndarray, list, tuple)
+
+
+class _Equality(Tensor):
+    """`A == B` or `A != B`. It is the tensor of that comparison, but only once it is used as one.
+
+    A list asks for its truth value instead, which tells whether the two are the same tensor.
+    """
+
+    def __init__(self, a: Tensor, b: object, is_equal: bool) -> None:
+        self._operands, self._is_equal = (a, b), is_equal
+
+    def __bool__(self) -> bool:
+        a, b = self._operands
+        if tracing.get() and not (a.ndim or isinstance(b, Tensor)):
+            return super().__bool__()  # in a body, a tensor of rank 0 stands for its element
+        return (a is b) == self._is_equal
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_") or "op" in vars(self):
+            raise AttributeError(attribute)
+        name, function = ("equal", operator.eq) if self._is_equal else ("not_equal", operator.ne)
+        made = _whole_tensor_operations().elementwise(name, function, *self._operands)
+        vars(self).update(vars(made), op=replace(made.op, outputs=(self,)))
+        return getattr(self, attribute)
 
 
 class _PartlyIndexed(Expr):
@@ -109,6 +201,15 @@ class _PartlyIndexed(Expr):
 
     def __getitem__(self, more: object) -> Expr:
         return self._tensor[self._given + (more if isinstance(more, tuple) else (more,))]
+
+    def __iter__(self) -> Iterator[Expr]:
+        extents = self._tensor.shape[len(self._given) :]
+        if not isinstance(extents[0], int):
+            self._lowered()
+        return (self[position] for position in range(extents[0]))
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        self._lowered()
 
     def _lowered(self) -> NoReturn:
         name, given = self._tensor.name, ", ".join(map(str, self._given))
@@ -171,6 +272,7 @@ class ComputeOp(Operation):
     fold: Fold | None = None
     where: ir.Expr = build.TRUE
     limits: tuple[Limit, ...] = ()
+    requires: tuple[Requirement, ...] = ()
 
     @property
     def expressions(self) -> list[ir.Expr]:
@@ -225,24 +327,31 @@ def placeholder(shape: object, dtype: object = "float32", name: str = "placehold
     """An input array."""
     type = parse_type("float32" if dtype is None else dtype)
     tensor = Tensor(checked_name(name), type, parse_shape(shape, name))
-    tensor.op = Operation(name, (tensor,))
+    tensor.op, tensor._defined_at = Operation(name, (tensor,)), defining_line()
     return tensor
 
 
-def compute(shape: object, fn: Callable[..., Any], name: str = "compute", tag: str = "") -> Any:
+def compute(
+    shape: object,
+    fn: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    *,
+    requires: Sequence[tuple[object, str]] = (),
+) -> Any:
     """The tensor whose element at `i, j, ...` is `fn(i, j, ...)`.
 
     A function that returns a tuple gives a tuple of tensors. `tag` is ignored; TVM has it.
+    `requires` lists conditions on sizes, each with the message that refuses a call if it fails.
     """
     extents = parse_shape(shape, checked_name(name))
     axes = tuple(
-        Axis(ir.Var(axis_name), build.ZERO, extent, is_reduction=False)
+        Axis(AxisVar(axis_name, build.ZERO, extent), build.ZERO, extent, is_reduction=False)
         for axis_name, extent in zip(_axis_names(fn, len(extents), name), extents, strict=True)
     )
-    token = tracing.set(True)
     try:
-        with limits.deep_recursion():
-            op = _operation(name, axes, fn(*axes))
+        with building_body():
+            op = _operation(name, axes, fn(*axes), parse_requirements(requires))
     except Error as error:
         raise type(error)(f"In {name}: {error.problem}", error.hint) from None
     except TypeError as error:
@@ -252,10 +361,8 @@ def compute(shape: object, fn: Callable[..., Any], name: str = "compute", tag: s
             f"In {name}: NumPy's functions cannot take an expression.",
             "Use te.exp, te.sqrt and the like.",
         ) from error
-    finally:
-        tracing.reset(token)
     for tensor in op.outputs:
-        tensor.op = op
+        tensor.op, tensor._defined_at = op, defining_line()
     return op.outputs if len(op.outputs) > 1 else op.outputs[0]
 
 
@@ -273,7 +380,9 @@ def _axis_names(function: Callable[..., Any], rank: int, name: str) -> list[str]
     return named[:rank] + [f"i{position}" for position in range(len(named), rank)]
 
 
-def _operation(name: str, axes: tuple[Axis, ...], returned: object) -> ComputeOp:
+def _operation(
+    name: str, axes: tuple[Axis, ...], returned: object, requires: list[Requirement]
+) -> ComputeOp:
     parts = list(returned) if isinstance(returned, list | tuple) else [returned]
     if not parts:
         raise DefinitionError("The function returns no value.")
@@ -294,24 +403,16 @@ def _operation(name: str, axes: tuple[Axis, ...], returned: object) -> ComputeOp
         op = ComputeOp(
             name, outputs(whole.types), axes, whole.terms, whole.axes, whole.fold, whole.where
         )
+        parts = list(whole.written)
     else:
-        values = tuple(_stored(part, axes) for part in parts)
+        values = tuple(map(element_node, parts))
         op = ComputeOp(name, outputs(value.type for value in values), axes, values)
     _check_body(op)
+    for part, value in zip(parts, op.values, strict=False):
+        requires += int32_requirements(part, value, op.axis + op.reduce_axis, op.where)
+    op = replace(op, requires=tuple(dict.fromkeys(requires)))
     wrapped = wrapping_overflow(op.axis + op.reduce_axis, [*op.values, op.where])
     return replace(op, values=tuple(map(wrapped, op.values)), where=wrapped(op.where))
-
-
-def _stored(value: object, axes: tuple[Axis, ...]) -> ir.Expr:
-    """An element. One made of axes alone is int32, unless the shape shows that it needs int64."""
-    node = node_of(value)
-    if node.type == INDEX and not node.reads:
-        facts = Facts()
-        for axis in axes:
-            facts = facts.within(axis.node, axis.start, axis.stop)
-        if ir.INT32.limits[1] < max(map(abs, facts.range_of(node))) < math.inf:
-            return build.cast(node, ir.INT64)
-    return stored_node(value)
 
 
 def _check_body(op: ComputeOp) -> None:

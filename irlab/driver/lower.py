@@ -14,8 +14,8 @@ from irlab.definition.buffers import Buffer
 from irlab.definition.display import Displayed
 from irlab.definition.expr import user_value
 from irlab.definition.tensor import Tensor
-from irlab.driver.request import resolve_args, resolve_binds, unique_names
-from irlab.errors import ScheduleError
+from irlab.driver.request import check_args, check_binds, resolve_args, resolve_binds
+from irlab.errors import Error, ScheduleError
 from irlab.ir import build
 from irlab.ir.listing import function_text
 from irlab.ir.names import Names
@@ -28,6 +28,7 @@ from irlab.lowering.remarks import Remark, Remarks
 from irlab.runtime.arguments import bind
 from irlab.runtime.externs import extern_caller
 from irlab.schedule.front import Schedule
+from irlab.schedule.labels import unique_names
 from irlab.schedule.step import Step
 from irlab.targets import Target, get_target
 
@@ -168,18 +169,25 @@ def lower(
         raise ScheduleError(f"{s!r} is not a schedule.", "Make one with te.create_schedule(B.op).")
     s, state, machine = s.copy(), s._state, get_target(target)
     params = resolve_args(state, args)
-    layouts = resolve_binds(state, params, binds)
+    layouts = resolve_binds(state, binds)
     given, declared = tuple(args), dict(binds or {})
 
     def relower(steps: Sequence[Step]) -> tuple[Schedule, list[Remark]]:
         edited = s._with_steps(steps)
         return edited, lower(edited, given, name, declared, machine, checked).remarks
 
-    names = unique_names(state, params)
+    names = unique_names(state, params, layouts)
     ctx = Context(state, params, layouts, machine, checked, Remarks(s.steps, relower), names)
+    try:
+        check_args(state, params, names)
+        check_binds(layouts, params, names)
+        functions = run_passes(checked_name(name), ctx)
+    except Error as error:
+        ctx.labels.explain(error)
+        raise
     snapshots = {}
     previous = None
-    for stage, function in run_passes(checked_name(name), ctx).items():
+    for stage, function in functions.items():
         snapshots[stage] = Snapshot(stage, function, function.body != previous, externs)
         previous = function.body
     return Lowering(s, given, declared, machine, checked, externs, snapshots, ctx)

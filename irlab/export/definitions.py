@@ -74,8 +74,16 @@ class Definitions:
                 call = f"compute({shape}, {self._element_function(op)}"
             else:
                 call = f'placeholder({shape}, "{first.type}"'
+            call += f", name={quote(op.name)}{self._requirements(op)})"
             targets = ", ".join(self.declare(tensor.key, tensor.name) for tensor in op.outputs)
-            self.lines.append(f"{targets} = {self._te}.{call}, name={quote(op.name)})")
+            self.lines.append(f"{targets} = {self._te}.{call}")
+
+    def _requirements(self, op: Operation) -> str:
+        if not (isinstance(op, ComputeOp) and op.requires):
+            return ""
+        writer = Writer(self._words, self.lines, [cond for cond, _ in op.requires])
+        pairs = [f"({writer.value(cond)}, {quote(problem)})" for cond, problem in op.requires]
+        return f", requires=[{', '.join(pairs)}]"
 
     def intrinsic(self, intrinsic: TensorIntrin) -> None:
         self.operations([intrinsic.op])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from irlab import ir
@@ -11,6 +12,7 @@ from irlab.arith import Facts
 from irlab.definition.buffers import Buffer
 from irlab.definition.tensor import Tensor
 from irlab.lowering.remarks import Remarks
+from irlab.schedule.labels import Labels
 from irlab.schedule.state import StageState, State
 from irlab.targets import Target
 
@@ -37,6 +39,11 @@ class Context:
     buffers: dict[Tensor, ir.Buffer] = field(default_factory=dict)
     #: Set by bound inference: the loop nest of each stage that has one, by the stage's key.
     nests: dict[Hashable, Nest] = field(default_factory=dict)
+
+    @cached_property
+    def labels(self) -> Labels:
+        """What errors call tensors."""
+        return Labels(self.args, self.names)
 
     def name(self, stage: StageState) -> str:
         """What remarks and origins call a stage."""

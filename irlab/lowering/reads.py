@@ -148,7 +148,7 @@ class Reader:
                 )
         self._refuse_if_certain(tensor, dimension, index, in_range, site)
         if self.ctx.checked:
-            self._check(name, dimension, index, extent, in_range, site)
+            self._check(tensor, dimension, index, extent, in_range, site)
         return build.TRUE
 
     def _depended_on(self, *exprs: Expr) -> set[ir.Var | ir.Buffer]:
@@ -163,12 +163,16 @@ class Reader:
         return names
 
     def _check(
-        self, name: str, dimension: int, index: Expr, extent: Expr, cond: Expr, site: _Site
+        self, tensor: Tensor, dimension: int, index: Expr, extent: Expr, cond: Expr, site: _Site
     ) -> None:
         for earlier in reversed(site.pending):
             cond = build.select(earlier, cond, build.TRUE)
-        reader = self.ctx.name(self.stage)
-        reads = f"{reader} reads {name} at index "
+        reader, name, label = (
+            self.ctx.name(self.stage),
+            self.ctx.names[tensor],
+            self.ctx.labels.label,
+        )
+        reads = f"{label(self.stage.op.outputs[0])} reads {label(tensor)} at index "
         advice = f". The index is `{_brief(index)}`: check the arrays and sizes it comes from."
         message = reads, index, f" of axis {dimension}, whose extent is ", extent, advice
         self._checks.setdefault(cond, ir.Check(cond, "bounds", message, origin=Origin(reader)))

@@ -11,7 +11,8 @@ from functools import partial
 from irlab import ir
 from irlab.arith import linear, simplify
 from irlab.definition.axes import SizeSymbol, Symbol
-from irlab.definition.tensor import ComputeOp, Tensor
+from irlab.definition.requirements import Requirement
+from irlab.definition.tensor import ComputeOp, Tensor, producers_first
 from irlab.errors import DefinitionError
 from irlab.ir import ArrayInfo, Body, Expr, Origin, build
 from irlab.ir.visit import bottom_up, subexpressions
@@ -50,8 +51,8 @@ def _argument_buffer(tensor: Tensor, ctx: Context) -> ir.Buffer:
         strides = build.compact_strides(tensor.extents)
     else:
         strides = tuple(Symbol(f"{name}_stride{axis}") for axis in range(tensor.ndim))
-    alignment = declared.alignment if declared else 0
-    return ir.Buffer(name, tensor.type, tensor.extents, strides, alignment, broadcast)
+    alignment, label = declared.alignment if declared else 0, ctx.labels.label(tensor)
+    return ir.Buffer(name, tensor.type, tensor.extents, strides, alignment, broadcast, label)
 
 
 class _Prologue:
@@ -64,12 +65,17 @@ class _Prologue:
         arrays = [param for param in params if isinstance(param, ir.Buffer)]
         self.inputs = [array for array in arrays if array not in outputs]
         self.arrays = [*self.inputs, *outputs]
+        #: The inputs that may have extent 1 where more is declared.
+        self.stretching = {array for array in self.inputs if array.broadcast}
         self.known: dict[ir.Var, None] = {p: None for p in params if isinstance(p, ir.Var)}
         self.scalars = set(self.known)
         #: The products in extents that cannot overflow, or have been checked.
         self.modest: set[Expr] = set()
         #: The extents and strides that were read into a symbol, and so need no check.
         self.free: set[Expr] = set()
+        # Steps make new operations, so requirements are read from those that the user wrote.
+        written = [op for op in producers_first(ctx.state.outputs) if isinstance(op, ComputeOp)]
+        self.requirements = [(op.outputs[0], each) for op in written for each in op.requires]
         self.body: list[ir.Stmt] = []
 
     def write(self) -> Body:
@@ -86,6 +92,8 @@ class _Prologue:
             self._check_extents(array)
         for array in self.arrays:
             self._check_strides(array)
+        for tensor, requirement in self.requirements:
+            self._check_requirement(tensor, requirement)
         return tuple(self.body)
 
     def _unknowns(self, expr: Expr) -> list[ir.Var]:
@@ -93,13 +101,15 @@ class _Prologue:
 
     def _bind_one_size(self, arrays: list[ir.Buffer]) -> bool:
         """Read a size that is an extent or, failing that, solve an extent such as `n + 2`."""
-        for array, axis, extent in _places(arrays):
+        for array, axis, extent in self._places(arrays):
             unknowns = self._unknowns(extent)
             if len(unknowns) == 1 and (parts := linear(extent).split(unknowns[0])):
-                others = [place for place in _places(self.arrays) if place[:2] != (array, axis)]
+                others = [x for x in self._places(self.arrays) if x[:2] != (array, axis)]
                 value = self._solved(unknowns[0], [(array, axis, extent), *others])
                 assert value is not None
                 self._bind(unknowns[0], value, array)
+                if array in self.stretching and isinstance(value, ir.Select):
+                    return True  # it may have come from elsewhere, so it is still to be checked
                 if parts[0].to_expr() is build.ONE:
                     self.free.add(ArrayInfo(array, "shape", axis))
                 self._assume_nonnegative(extent)
@@ -107,14 +117,33 @@ class _Prologue:
         return False
 
     def _solved(self, size: ir.Var, places: list[_Place]) -> Expr | None:
-        """`size`, from the first of `places` that tells. `n*m` does not tell `n` if `m` is 0."""
+        """`size`, from the first of `places` that tells.
+
+        `n*m` does not tell `n` if `m` is 0, and an extent of 1 that may stretch tells nothing.
+        """
         for position, (array, axis, extent) in enumerate(places):
             if self._unknowns(extent) == [size] and (parts := linear(extent).split(size)):
                 slope, rest = (part.to_expr() for part in parts)
-                value = build.floordiv(build.sub(ArrayInfo(array, "shape", axis), rest), slope)
-                other = self._solved(size, places[position + 1 :]) if slope.uses else None
-                return value if other is None else build.select(build.equal(slope, 0), other, value)
+                actual = ArrayInfo(array, "shape", axis)
+                value = build.floordiv(build.sub(actual, rest), slope)
+                silent = build.any_of([build.equal(slope, 0), self._stretches(array, axis)])
+                later = [] if silent is build.FALSE else places[position + 1 :]
+                other = self._solved(size, later)
+                return value if other is None else build.select(silent, other, value)
         return None
+
+    def _places(self, arrays: list[ir.Buffer]) -> list[_Place]:
+        """Inputs that cannot stretch come before those that can, and simple extents first."""
+        places = [(array, axis, x) for array in arrays for axis, x in enumerate(array.extents)]
+        if not self.stretching:
+            return sorted(places, key=lambda place: place[2].size)
+        return sorted(
+            places, key=lambda x: (x[0] not in self.inputs, x[0] in self.stretching, x[2].size)
+        )
+
+    def _stretches(self, array: ir.Buffer, axis: int) -> Expr:
+        is_one = build.equal(ArrayInfo(array, "shape", axis), 1)
+        return is_one if array in self.stretching else build.FALSE
 
     def _bind_strides(self, array: ir.Buffer) -> None:
         bound = []
@@ -129,7 +158,8 @@ class _Prologue:
             ]
             value = _first_relevant_stride(sharing)
             if array.broadcast:
-                value = build.select(build.equal(array.extents[axis], 1), build.ZERO, value)
+                is_one = build.equal(ArrayInfo(array, "shape", axis), 1)
+                value = build.select(is_one, build.ZERO, value)
             if len(sharing) == 1:
                 self.free.add(ArrayInfo(array, "strides", axis))
                 self.ctx.stride_symbols[stride] = array, axis
@@ -144,6 +174,7 @@ class _Prologue:
             op = stage.op
             exprs += [*op.outputs[0].extents, *op.expressions]
             exprs += op.fold.results + op.fold.identities if op.fold else ()
+        exprs += [requirement.cond for _, requirement in self.requirements]
         missing = {x.name for e in exprs for x in self._unknowns(e) if isinstance(x, Symbol)}
         if missing:
             raise DefinitionError(
@@ -163,9 +194,12 @@ class _Prologue:
             self._check_no_overflow(array, extent)
             if actual not in self.free:
                 called = "" if isinstance(extent, ir.Const) else f"{extent} = "
-                has, must = f"{array.name} has extent ", f" on axis {axis}, but it must be "
+                has, must = f"{array.label} has extent ", f" on axis {axis}, but it must be "
+                must += "1 or " * (array in self.stretching)
                 message = has, actual, must, called, extent, f": its shape is {array.extents}."
-                self._check(build.equal(actual, extent), array.name, message)
+                stretches = build.all_of([self._stretches(array, axis), build.at_most(0, extent)])
+                fits = build.any_of([build.equal(actual, extent), stretches])
+                self._check(fits, array.name, message)
                 self._assume_nonnegative(extent)
 
     def _check_no_overflow(self, array: ir.Buffer, extent: Expr) -> None:
@@ -176,17 +210,31 @@ class _Prologue:
                 if not part.uses.isdisjoint(self.scalars) or (part.a.uses and part.b.uses):
                     a, b = (build.cast(x, ir.FLOAT64) for x in part.children)
                     size = ir.Call("abs", (build.binary("*", a, b),))
-                    message = (f"In the shape of {array.name}, {part} is too large for any array.",)
+                    message = (
+                        f"In the shape of {array.label}, {part} is too large for any array.",
+                    )
                     self._check(build.less(size, _TOO_LARGE), array.name, message)
 
     def _check_strides(self, array: ir.Buffer) -> None:
         for axis, stride in enumerate(array.element_strides):
             actual = ArrayInfo(array, "strides", axis)
             if actual not in self.free:
-                has = f"{array.name}'s stride on axis {axis} is "
+                has = f"{array.label}'s stride on axis {axis} is "
                 message = has, actual, ", but this kernel needs ", stride, _PASS_COMPACT
                 cond = build.any_of([build.equal(actual, stride), _irrelevant(array, axis)])
                 self._check(cond, array.name, message)
+
+    def _check_requirement(self, tensor: Tensor, requirement: Requirement) -> None:
+        if self.ctx.facts.proves(requirement.cond):
+            return
+        stage = self.ctx.state.stages[tensor.key]
+        name, label = self.ctx.name(stage), self.ctx.labels.label(stage.op.outputs[0])
+        message: list[str | Expr] = [f"In {label}: {requirement.problem} In this call"]
+        for symbol in self.known:
+            if symbol in requirement.cond.uses and symbol.type == ir.INDEX:
+                message += [f", {symbol.name} is ", symbol]
+        message.append(".")
+        self.body.append(ir.Check(requirement.cond, "bounds", tuple(message), origin=Origin(name)))
 
     def _bind(self, symbol: ir.Var, value: Expr, array: ir.Buffer) -> None:
         self.known[symbol] = None
@@ -198,12 +246,6 @@ class _Prologue:
 
     def _assume_nonnegative(self, size: Expr) -> None:
         self.ctx.facts = self.ctx.facts.assuming(build.at_most(0, size))
-
-
-def _places(arrays: list[ir.Buffer]) -> list[_Place]:
-    """The simplest extents come first."""
-    places = [(array, axis, x) for array in arrays for axis, x in enumerate(array.extents)]
-    return sorted(places, key=lambda place: place[2].size)
 
 
 def _first_relevant_stride(axes: list[tuple[ir.Buffer, int]]) -> Expr:

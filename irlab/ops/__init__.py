@@ -3,6 +3,7 @@
 Those of `nn`, `image` and `sparse` can be reached either way: `ops.nn.dense` is `ops.dense`.
 """
 
+from irlab.ops import _numpy as _numpy
 from irlab.ops import image, nn, sparse
 from irlab.ops._elementwise import (
     add,

@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irlab import te
-from irlab.definition.expr import python_number
+from irlab.definition.elements import python_number
 from irlab.errors import DefinitionError
 from irlab.ops._shapes import (
     Extent,
     extents,
     is_constant,
-    refusing_surplus,
     require_tensor,
     shared_extent,
     single,
@@ -119,12 +118,8 @@ def broadcast_to(data: te.Tensor, shape: Sequence[Extent]) -> te.Tensor:
             f"{data.name} of shape {data.shape} cannot be broadcast to {tuple(shape)}.",
             "Only an extent of 1 stretches, and axes are matched from the last.",
         )
-
-    def element(*indices: te.Expr) -> Any:
-        new = len(shape) - data.ndim
-        matched = zip(indices[new:], data.shape, shape[new:], strict=True)
-        return _stretched(
-            data, [refusing_surplus(i, have, have, want) for i, have, want in matched]
-        )
-
-    return single(shape, element, "T_broadcast_to")
+    # An extent that is too short is read out of range. One that is too long would just be cut.
+    matched = zip(reversed(data.shape), reversed(shape), strict=False)
+    fits = te.all(*(have <= te.max(want, 1) for have, want in matched))
+    problem = f"It reads {data.name} of shape {data.shape}, which is larger than {tuple(shape)}."
+    return single(shape, lambda *at: _stretched(data, at), "T_broadcast_to", [(fits, problem)])

@@ -8,10 +8,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irlab import te
-from irlab.definition.expr import parse_type
+from irlab.definition.elements import parse_type
 from irlab.errors import DefinitionError
 from irlab.ir import INT32
-from irlab.ops._shapes import axis_numbers, is_constant, require_tensor, shared_extent, single
+from irlab.ops._shapes import (
+    Requires,
+    axis_numbers,
+    is_constant,
+    require_tensor,
+    shared_extent,
+    single,
+)
 from irlab.ops._transforms import flat_position
 
 Axes = int | Sequence[int] | None
@@ -23,7 +30,12 @@ def _reduced_axes(name: str, data: te.Tensor, axis: Axes) -> list[int]:
 
 
 def _reduce(
-    data: te.Tensor, axes: list[int], keepdims: bool, reducer: Callable[..., Any], name: str
+    data: te.Tensor,
+    axes: list[int],
+    keepdims: bool,
+    reducer: Callable[..., Any],
+    name: str,
+    requires: Requires = (),
 ) -> Any:
     loops = {axis: te.reduce_axis((0, data.shape[axis]), name=f"k{axis}") for axis in axes}
     kept = [axis for axis in range(data.ndim) if keepdims or axis not in loops]
@@ -32,7 +44,8 @@ def _reduce(
         at = dict(zip(kept, indices, strict=True)) | loops
         return reducer(data[tuple(at[axis] for axis in range(data.ndim))], axis=[*loops.values()])
 
-    return te.compute([1 if x in loops else data.shape[x] for x in kept], element, name=name)
+    shape = [1 if x in loops else data.shape[x] for x in kept]
+    return te.compute(shape, element, name=name, requires=requires)
 
 
 def _simple(name: str, reducer: Callable[..., Any], doc: str) -> Callable[..., te.Tensor]:
@@ -88,15 +101,18 @@ def _best_position(name: str, data: te.Tensor, axis: Axes, keepdims: bool, last:
         position = flat_position(axis, extents).astype(index_type)
         return te.comm_reducer(combine, worst_pair, name=name)((position, value), axis=axis)
 
-    positions, _ = _reduce(data, axes, keepdims, reducer, f"{data.name}_red_temp")
+    fits = index_type == "int64" or math.prod(extents) <= INT32.limits[1] + 1
+    requires = [(fits, f"{data.name} is too long for int32 positions. Give it a constant shape.")]
+    positions, _ = _reduce(data, axes, keepdims, reducer, f"{data.name}_red_temp", requires)
     return single(positions.shape, lambda *indices: positions[indices], f"{data.name}_red")
 
 
 def argmax(
     data: te.Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
 ) -> te.Tensor:
-    """The int32 position of the greatest element, counted row-major over the reduced axes.
+    """The position of the greatest element, counted row-major over the reduced axes.
 
+    It is int32, unless constant extents need int64. A call with more than int32 counts is refused.
     NaN is greatest, as in NumPy. Of equals it gives the first (or the last), under every schedule.
     """
     return _best_position("argmax", data, axis, keepdims, select_last_index)

@@ -14,6 +14,8 @@ from irlab.errors import DefinitionError
 
 #: An `int`, or an expression of symbolic sizes.
 Extent = Any
+#: Conditions on sizes, each with the message for a call that breaks it.
+Requires = Sequence[tuple[object, str]]
 
 
 def require_tensor(operator: str, tensor: object, rank: int | None = None) -> None:
@@ -68,16 +70,6 @@ def extents(operator: str, name: str, given: object, least: int = 0) -> list[Ext
     )
 
 
-def refusing_surplus(index: te.Expr, extent: Extent, have: Extent, want: Extent) -> Any:
-    """`index`, but past `extent` in a call where the size `have` turns out more than `want`.
-
-    That read is an error, where the surplus would otherwise be silently cut.
-    """
-    if node_of(have) is node_of(want):
-        return index
-    return index + te.if_then_else(have > want, extent, 0)
-
-
 def axis_number(operator: str, tensor: te.Tensor, axis: object) -> int:
     """`axis` counted from the front."""
     if not isinstance(axis, Integral) or not -tensor.ndim <= int(axis) < tensor.ndim:
@@ -128,16 +120,18 @@ class Layout:
         """From N, C, H, W to this layout's order."""
         return tuple(values["NCHW".index(letter)] for letter in self._name)
 
-    def compute(self, shape: Sequence[Extent], element: Any, name: str) -> te.Tensor:
+    def compute(
+        self, shape: Sequence[Extent], element: Any, name: str, requires: Requires = ()
+    ) -> te.Tensor:
         """The image in this layout whose N, C, H, W are `shape`, given `element(n, c, y, x)`."""
         if self._name == "NHWC":
-            return single(self.join(*shape), lambda n, y, x, c: element(n, c, y, x), name)
-        return single(shape, lambda n, c, y, x: element(n, c, y, x), name)
+            return single(self.join(*shape), lambda n, y, x, c: element(n, c, y, x), name, requires)
+        return single(shape, lambda n, c, y, x: element(n, c, y, x), name, requires)
 
 
-def single(shape: Sequence[Extent], element: Any, name: str) -> te.Tensor:
+def single(shape: Sequence[Extent], element: Any, name: str, requires: Requires = ()) -> te.Tensor:
     """`te.compute`, for a body that is no tuple."""
-    tensor: te.Tensor = te.compute(tuple(shape), element, name=name)
+    tensor: te.Tensor = te.compute(tuple(shape), element, name=name, requires=requires)
     return tensor
 
 

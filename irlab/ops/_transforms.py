@@ -8,13 +8,13 @@ from typing import Any
 
 from irlab import te
 from irlab.definition.expr import as_expr
+from irlab.definition.operands import known_number
 from irlab.errors import DefinitionError
 from irlab.ops._shapes import (
     Extent,
     axis_numbers,
     extents,
     is_constant,
-    refusing_surplus,
     require_tensor,
     single,
 )
@@ -48,26 +48,41 @@ def reshape(a: te.Tensor, newshape: Sequence[Extent]) -> te.Tensor:
     size: Any = math.prod(a.shape)
     if free := [axis for axis, extent in enumerate(shape) if is_constant(extent, -1)]:
         rest: Any = math.prod(shape[: free[0]] + shape[free[0] + 1 :])
-        shape[free[0]] = 0 if is_constant(rest, 0) else size // rest
+        if is_constant(rest, 0):
+            raise DefinitionError(
+                f"{a.name} cannot be reshaped to {newshape}: beside a 0, the -1 could be anything.",
+                "Give every extent.",
+            )
+        shape[free[0]] = size // rest
     new_size: Any = math.prod(shape)
     if len(free) > 1 or (isinstance(size, int) and isinstance(new_size, int) and size != new_size):
         raise DefinitionError(
             f"{a.name} of shape {a.shape} cannot be reshaped to {newshape}.",
             "Keep the number of elements, and use -1 at most once.",
         )
-    if not a.ndim and not isinstance(new_size, int):
-        a = reshape(a, (1,))  # an axis for a wrong size to overrun
 
     def element(*indices: te.Expr) -> te.Expr:
         position, inner = flat_position(indices, shape), []
         for extent in reversed(a.shape[1:]):
             inner.append(position % extent)
             position //= extent
-        if not a.ndim:
-            return a[()]
-        return a[refusing_surplus(position, a.shape[0], size, new_size), *reversed(inner)]
+        return a[position, *reversed(inner)] if a.ndim else a[()]
 
-    return single(shape, element, "T_reshape")
+    problem = f"It reads {a.name} of shape {a.shape} as {newshape}, which needs as many elements."
+    return single(shape, element, "T_reshape", [(size == new_size, problem)])
+
+
+def _pad_value(data: te.Tensor, value: object) -> te.Expr:
+    number = known_number(value)
+    if number is None and isinstance(value, te.Expr):
+        return value.astype(data.dtype)
+    try:
+        return te.const(value if number is None else number, data.dtype)
+    except DefinitionError:
+        raise DefinitionError(
+            f"{data.name} is {data.dtype}, so it cannot be padded with {value!r}.",
+            "Give a number that it can hold, or convert it with ops.cast.",
+        ) from None
 
 
 def pad(
@@ -89,7 +104,7 @@ def pad(
                 f"pad needs an amount, 0 or more, for each of the {data.ndim} axes of {data.name}, "
                 f"not {amounts!r}."
             )
-    fill = pad_value if isinstance(pad_value, te.Expr) else te.const(pad_value, data.dtype)
+    fill = _pad_value(data, pad_value)
 
     def element(*indices: te.Expr) -> te.Expr:
         at = [index - amount for index, amount in zip(indices, before, strict=True)]
@@ -98,6 +113,6 @@ def pad(
         ]
         ends = zip(at, data.shape, after, strict=True)
         inside += [i < extent for i, extent, amount in ends if not is_constant(amount, 0)]
-        return te.if_then_else(te.all(*inside), data[tuple(at)], fill.astype(data.dtype))
+        return te.if_then_else(te.all(*inside), data[tuple(at)], fill)
 
     return single([sum(x) for x in zip(before, data.shape, after, strict=True)], element, name)

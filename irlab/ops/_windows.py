@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from irlab import te
+from irlab.definition.expr import node_of, user_value
 from irlab.errors import DefinitionError
 from irlab.ops._shapes import (
     Extent,
     Layout,
+    Requires,
     converted,
     is_constant,
     require_choice,
@@ -33,14 +35,21 @@ class _Slide(NamedTuple):
     dilation: int
     before: Extent
     after: Extent
+    round_up: bool = False
 
     @property
     def span(self) -> Extent:
         return (self.size - 1) * self.dilation + 1
 
-    def positions(self, round_up: bool = False) -> Extent:
+    @property
+    def positions(self) -> Extent:
         room = self.before + self.extent + self.after - self.span
-        return (room + (self.stride - 1 if round_up else 0)) // self.stride + 1
+        whole = room // self.stride + 1
+        if not self.round_up:
+            return whole
+        # One more window may hang over the end, provided that it starts on the image.
+        starts = (self.before + self.extent - 1) // self.stride + 1
+        return user_value(node_of(te.max(whole, te.min(-(-room // self.stride) + 1, starts))))
 
     def tap(self, position: te.Expr, tap: te.Expr) -> Any:
         """The index of a tap in the padded image."""
@@ -55,11 +64,15 @@ def _slides(
     stride: Pair,
     dilation: Pair,
     padding: Padding,
-) -> list[_Slide]:
+    round_up: bool = False,
+) -> tuple[list[_Slide], Requires]:
+    """The moves down and across, and what a call must meet for the window to fit."""
     strides = whole_numbers(name, "the stride", stride, 2, least=1)
     dilations = whole_numbers(name, "the dilation", dilation, 2, least=1)
     extents = layout.split(data.shape)[2:]
-    slides = [_Slide(*x, 0, 0) for x in zip(extents, sizes, strides, dilations, strict=True)]
+    slides = [
+        _Slide(*x, 0, 0, round_up) for x in zip(extents, sizes, strides, dilations, strict=True)
+    ]
     if isinstance(padding, str):
         require_choice(name, "padding", padding, ("SAME", "VALID"))
         extra = [slide.span - 1 if padding == "SAME" else 0 for slide in slides]
@@ -68,13 +81,15 @@ def _slides(
         count = 4 if isinstance(padding, list | tuple) and len(padding) == 4 else 2
         sides = whole_numbers(name, "the padding", padding, count, least=0) * (4 // count)
     slides = [x._replace(before=sides[at], after=sides[at + 2]) for at, x in enumerate(slides)]
-    if any(isinstance(count := slide.positions(), int) and count < 1 for slide in slides):
-        raise DefinitionError(
-            f"{name}: a window of {slides[0].span} by {slides[1].span} does not fit in "
-            f"{data.name}, of shape {data.shape}.",
-            "Add padding, or check the layout.",
-        )
-    return slides
+    problem = (
+        f"window of {slides[0].span} by {slides[1].span} does not fit in {data.name}, of shape "
+        f"{data.shape}."
+    )
+    if any(isinstance(slide.positions, int) and slide.positions < 1 for slide in slides):
+        raise DefinitionError(f"{name}: a {problem}", "Add padding, or check the layout.")
+    # An empty image gives an empty result.
+    fits = te.all(*(slide.positions >= te.min(slide.extent, 1) for slide in slides))
+    return slides, [(fits, f"A {problem}")]
 
 
 def _padded(
@@ -102,7 +117,7 @@ def _convolution(
     source, made = (2, 3) if not channels_first else (0, 1) if depthwise else (1, 0)
     channels = shared_extent(name, data, 1 if channels_first else 3, weight, source)
     sizes = weight.shape[2:] if channels_first else weight.shape[:2]
-    rows, columns = _slides(name, data, layout, sizes, *options)
+    (rows, columns), fitting = _slides(name, data, layout, sizes, *options)
     image = _padded(data, layout, rows, columns, 0)
     rc = te.reduce_axis((0, channels), name="rc")
     ry, rx = te.reduce_axis((0, sizes[0]), name="ry"), te.reduce_axis((0, sizes[1]), name="rx")
@@ -116,8 +131,8 @@ def _convolution(
         return te.sum(converted(pixel, out_dtype) * converted(weight[at], out_dtype), axis=axes)
 
     outputs = channels * count if depthwise else count
-    shape = data.shape[0], outputs, rows.positions(), columns.positions()
-    return layout.compute(shape, element, name)
+    shape = data.shape[0], outputs, rows.positions, columns.positions
+    return layout.compute(shape, element, name, fitting)
 
 
 def conv2d(
@@ -205,13 +220,14 @@ def pool2d(
 ) -> te.Tensor:
     """The "max" or the "avg" of each window. An average of integers is rounded toward zero.
 
-    `ceil_mode` keeps a last window that runs past the padding; that part never counts.
+    `ceil_mode` keeps a last window that runs past the padding, unless it starts past the image.
+    What lies past the padding never counts.
     """
     require_choice("pool2d", "pool type", pool_type, ("max", "avg"))
     order = Layout("pool2d", data, layout)
     sizes = whole_numbers("pool2d", "the kernel", kernel, 2, least=1)
-    slides = _slides("pool2d", data, order, sizes, stride, dilation, padding)
-    shape = (*order.split(data.shape)[:2], *(slide.positions(ceil_mode) for slide in slides))
+    slides, fitting = _slides("pool2d", data, order, sizes, stride, dilation, padding, ceil_mode)
+    shape = (*order.split(data.shape)[:2], *(slide.positions for slide in slides))
     rows, columns = (x._replace(after=x.after + (x.stride - 1) * ceil_mode) for x in slides)
     lowest = -math.inf if data.type.is_float else data.type.limits[0]
     image = _padded(data, order, rows, columns, lowest if pool_type == "max" else 0)
@@ -221,7 +237,9 @@ def pool2d(
         return image[order.join(n, c, rows.tap(y, ry), columns.tap(x, rx))]
 
     if pool_type == "max":
-        return order.compute(shape, lambda *at: te.max(pixel(*at), axis=[ry, rx]), "pool_max")
+        return order.compute(
+            shape, lambda *at: te.max(pixel(*at), axis=[ry, rx]), "pool_max", fitting
+        )
     wide = _summed_as(data, math.prod(sizes))
     sums = order.compute(shape, lambda *at: te.sum(pixel(*at).astype(wide), [ry, rx]), "pool_sum")
 
@@ -232,7 +250,7 @@ def pool2d(
             count = te.max(1, down * across).astype(wide)
         return _mean(sums[order.join(n, c, y, x)], count, data)
 
-    return order.compute(shape, average, "pool_avg")
+    return order.compute(shape, average, "pool_avg", fitting)
 
 
 def global_pool(data: te.Tensor, pool_type: str = "max", layout: str = "NCHW") -> te.Tensor:

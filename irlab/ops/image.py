@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from irlab import te
+from irlab.definition.elements import parse_type
 from irlab.definition.expr import as_expr
 from irlab.errors import DefinitionError
+from irlab.ir import FLOAT64
 from irlab.ops._shapes import Extent, Layout, extents, is_constant, require_choice, working_type
 
 __all__ = ["resize2d"]
@@ -49,9 +51,10 @@ class _Source(NamedTuple):
         return self.clamped(below), self.clamped(below + 1)
 
     def blend(self, below: te.Expr, above: te.Expr) -> Any:
-        past = (self.numerator % self.denominator).astype(below.dtype)
-        weight = past / as_expr(self.denominator).astype(below.dtype)
-        return below * (1 - weight) + above * weight
+        past = self.numerator % self.denominator
+        weight = past.astype(below.dtype) / as_expr(self.denominator).astype(below.dtype)
+        # A neighbour of weight 0 takes no part: 0 times an infinity would be NaN.
+        return te.if_then_else(past == 0, below, below * (1 - weight) + above * weight)
 
 
 def resize2d(
@@ -82,7 +85,8 @@ def resize2d(
     size = extents("resize2d", f"the size for {data.name}", size)
     if is_constant(height, 0) or is_constant(width, 0):
         raise DefinitionError(f"resize2d has no pixels to sample: {data.name} is {data.shape}.")
-    working = working_type(data)
+    to_double = out_dtype is not None and parse_type(out_dtype) == FLOAT64
+    working = "float64" if to_double else working_type(data)
 
     def element(n: te.Expr, c: te.Expr, y: te.Expr, x: te.Expr) -> Any:
         row, column = _Source.of(y, height, size[0], mode), _Source.of(x, width, size[1], mode)

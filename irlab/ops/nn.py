@@ -99,8 +99,10 @@ class _Rows:
 
     def shifted(self, at: tuple[te.Expr, ...]) -> Any:
         """In float32 at least: a difference of integers wraps, and a sum of float16 overflows."""
-        x, exact = self.x, working_type(self.x)
-        difference: Any = x[at].astype(exact) - self.peak[self.row_of(at)].astype(exact)
+        x, exact, peak = self.x, working_type(self.x), self.peak[self.row_of(at)]
+        if x.dtype in ("int64", "uint64"):  # no float holds these, but uint64 holds any distance
+            return -(peak.astype("uint64") - x[at].astype("uint64")).astype("float32")
+        difference: Any = x[at].astype(exact) - peak.astype(exact)
         return difference if x.type.is_float else difference.astype("float32")
 
     def result(self, element: Callable[..., Any], name: str) -> te.Tensor:

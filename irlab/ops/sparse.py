@@ -69,16 +69,19 @@ def csrmm(a: CSR | Sequence[te.Tensor], b: te.Tensor, c: te.Tensor | None = None
     matrix = a if isinstance(a, CSR) else CSR(*a)
     require_tensor("csrmm", b, rank=2)
     inner = matrix.columns, b.shape[0]
+    problem = (
+        f"matrix of {matrix.data.name} has {matrix.columns} columns, so {b.name} {b.shape} must "
+        "have as many rows."
+    )
     if all(isinstance(extent, int) for extent in inner) and inner[0] != inner[1]:
-        raise DefinitionError(
-            f"csrmm: the matrix of {matrix.data.name} has {matrix.columns} columns, so {b.name} "
-            f"{b.shape} must have as many rows.",
-            f"Check the shapes, or transpose {b.name}.",
-        )
+        raise DefinitionError(f"csrmm: the {problem}", f"Check the shapes, or transpose {b.name}.")
+    # A symbol that only counts the columns is in no argument's shape, so no call could give it.
+    is_known = isinstance(matrix.columns, int)
     product = single(
         (matrix.rows, b.shape[1]),
         lambda row, j: matrix._row_times(row, lambda column: b[column, j]),
         "csrmm",
+        [(inner[0] == inner[1], f"The {problem}")] if is_known else [],
     )
     if c is None:
         return product

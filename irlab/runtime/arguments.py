@@ -89,7 +89,7 @@ def _expected_parameters(function: ir.Function, count: int) -> Sequence[Paramete
 
 
 def _checked_array(buffer: ir.Buffer, value: object, is_output: bool) -> Array:
-    name, dtype = buffer.name, np.dtype(buffer.type.numpy_name)
+    name, dtype = buffer.label, np.dtype(buffer.type.numpy_name)
     if is_output and isinstance(value, np.generic):
         raise ArgumentError(
             f"{name} is an output, but a NumPy scalar cannot be written to.",
@@ -117,7 +117,7 @@ def _checked_array(buffer: ir.Buffer, value: object, is_output: bool) -> Array:
 
 
 def _check_layout(buffer: ir.Buffer, array: Array, is_output: bool) -> None:
-    name, compact_copy = buffer.name, "Pass np.array(...) of it, which is a compact copy."
+    name, compact_copy = buffer.label, "Pass np.array(...) of it, which is a compact copy."
     for extent, stride in zip(array.shape, array.strides, strict=True):
         if extent > 1 and stride % array.itemsize:
             raise ArgumentError(
@@ -166,11 +166,14 @@ def _checked_scalar(var: ir.Var, value: object) -> Number:
 def _refuse_overlaps(function: ir.Function, given: dict[Parameter, Any]) -> None:
     for output in function.outputs:
         for other, array in given.items() if output in given else ():
-            is_other_array = other is not output and isinstance(other, ir.Buffer)
-            if is_other_array and overlap(given[output], array):
+            if (
+                isinstance(other, ir.Buffer)
+                and other is not output
+                and overlap(given[output], array)
+            ):
                 raise ArgumentError(
-                    f"The output {output.name} overlaps {other.name} in memory.",
-                    f"Give {output.name} an array of its own, or pass the inputs alone.",
+                    f"The output {output.label} overlaps {other.label} in memory.",
+                    f"Give {output.label} an array of its own, or pass the inputs alone.",
                 )
 
 
@@ -181,8 +184,8 @@ class _Prologue:
         self._known = dict(given)
         self.symbols: dict[ir.Var, int] = {}
         for stmt in function.prologue:
-            if isinstance(stmt, ir.Let) and self._can_tell(stmt.value):
-                self.symbols[stmt.var] = self._known[stmt.var] = self._value(stmt.value)
+            if isinstance(stmt, ir.Let) and self._can_tell(value := self._unstretched(stmt.value)):
+                self.symbols[stmt.var] = self._known[stmt.var] = self._value(value)
             elif isinstance(stmt, ir.Check) and self._can_tell(stmt.cond):
                 parts = [part for part in stmt.message if isinstance(part, ir.Expr)]
                 if not self._value(stmt.cond) and self._can_tell(*parts):
@@ -194,18 +197,26 @@ class _Prologue:
         if unknown:
             names = ", ".join(sorted(name.name for name in unknown))
             raise ArgumentError(
-                f"The shape of {output.name} depends on {names}, which no input gives.",
-                f"Pass an array for {output.name} too.",
+                f"The shape of {output.label} depends on {names}, which no input gives.",
+                f"Pass an array for {output.label} too.",
             )
         shape = tuple(self._value(extent) for extent in output.extents)
         if any(extent < 0 for extent in shape):
             raise ArgumentError(
-                f"With these inputs, {output.name} would have the shape {shape}.",
+                f"With these inputs, {output.label} would have the shape {shape}.",
                 "Pass larger inputs.",
             )
         strides = [self._value(s) if self._can_tell(s) else None for s in output.element_strides]
-        array = allocate(output.name, shape, strides, output.type.numpy_name, output.alignment)
+        array = allocate(output.label, shape, strides, output.type.numpy_name, output.alignment)
         return _checked_array(output, array, is_output=True)
+
+    def _unstretched(self, size: ir.Expr) -> ir.Expr:
+        """An extent of 1 takes its size from another array. If none is given, it stays 1."""
+        if isinstance(size, ir.Select) and self._can_tell(size.cond) and self._value(size.cond):
+            stretches = any(isinstance(x, ir.Buffer) and x.broadcast for x in size.cond.uses)
+            other = self._unstretched(size.then)
+            return size.otherwise if stretches and not self._can_tell(other) else other
+        return size
 
     def _can_tell(self, *exprs: ir.Expr) -> bool:
         return all(map(self._is_decided, exprs))

@@ -10,6 +10,7 @@ from irlab.definition.display import Displayed
 from irlab.definition.intrinsics import TensorIntrin
 from irlab.definition.tensor import ComputeOp, Operation, Tensor
 from irlab.errors import ScheduleError
+from irlab.schedule.labels import explained
 from irlab.schedule.passes import Pass
 from irlab.schedule.replay import apply_step, replay
 from irlab.schedule.source import schedule_source
@@ -55,7 +56,8 @@ class Schedule(Displayed):
         found = _tensor_of(tensor)
         if not isinstance(found, Tensor) or self._state.producer(found) is None:
             problem, hint = self._state.why_no_stage(found)
-            raise ScheduleError(f"There is no such stage: {problem}", hint)
+            error = ScheduleError(f"There is no such stage: {problem}", hint)
+            raise explained(error, self._state, found)
         return Stage(self, found)
 
     def copy(self) -> Schedule:
@@ -81,7 +83,10 @@ class Schedule(Displayed):
         if not isinstance(subject, Tensor):
             raise ScheduleError(f"{method} needs a tensor, not {tensor!r}.")
         step = Step(method, subject, arguments)
-        self._state, results = apply_step(self._state, step)
+        try:
+            self._state, results = apply_step(self._state, step)
+        except ScheduleError as error:
+            raise explained(error, self._state, *step.handles()) from None
         object.__setattr__(step, "results", results)  # known only now that it has run
         self._steps.append(step)
         return results[0] if len(results) == 1 else results

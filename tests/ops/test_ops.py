@@ -324,6 +324,7 @@ M, V, IMAGE = (
         (lambda: ops.argmax(te.placeholder((0,), name="E")), "nothing to choose from: E"),
         (lambda: ops.transpose(M, [0]), "all 2 axes of M"),
         (lambda: ops.reshape(M, (5, -1)), "M of shape .* cannot be reshaped"),
+        (lambda: ops.reshape(te.placeholder((0, 4), name="E"), (-1, 0)), "E .* could be anything"),
         (lambda: ops.broadcast_to(M, (3, 8)), "M of shape .* cannot be broadcast"),
         (lambda: ops.pad(M, [1]), "each of the 2 axes of M"),
         (lambda: ops.pad(V, [np.int64(-1)]), "amounts for V must be integers, each at least 0"),

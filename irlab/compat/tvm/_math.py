@@ -15,7 +15,9 @@ from irlab.arith import simplify
 from irlab.compat.tvm._objects import div, immediate, with_classic_result
 from irlab.compat.tvm._promotion import promoted, promoting
 from irlab.compat.tvm._scope import unsupported
-from irlab.definition.expr import as_expr, node_of, parse_type, unify, user_value
+from irlab.definition.elements import parse_type
+from irlab.definition.expr import as_expr, node_of, user_value
+from irlab.definition.operands import unify
 from irlab.ir.visit import subexpressions
 
 #: Functions that irlab leaves to the C library, one element at a time.
@@ -40,7 +42,7 @@ def library_functions(exprs: Iterable[ir.Expr]) -> dict[str, object]:
 
 def _from_c(name: str) -> Callable[..., te.Expr]:
     def function(*given: object) -> te.Expr:
-        args = list(map(te.Expr, unify(*given)[:2])) if given[1:] else [as_expr(given[0])]
+        args = list(map(as_expr, unify(*given) if given[1:] else given))
         dtype = args[0].dtype if args[0].dtype.startswith("float") else "float32"
         wide, symbol = ("float64", name) if dtype == "float64" else ("float32", f"{name}f")
         return te.call_extern(wide, symbol, *(x.astype(wide) for x in args)).astype(dtype)

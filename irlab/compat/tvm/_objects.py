@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from irlab import ir, te
 from irlab.compat.tvm._promotion import promoted, promoting
 from irlab.definition import tensor as native
-from irlab.definition.expr import Expr, as_expr, node_of, unify
+from irlab.definition.expr import Expr, as_expr, node_of
+from irlab.definition.operands import unify
 from irlab.definition.reducers import Reduced, Reduction
 
 
@@ -94,7 +95,7 @@ def with_classic_result(function: Callable[..., Any]) -> Callable[..., Any]:
 def div(a: Any, b: Any) -> Any:
     """`a / b` as in C: integers are rounded toward zero."""
     a, b = promoted(a, b)
-    is_float = unify(a, b)[0].type.is_float
+    is_float = unify(a, b)[0]._node.type.is_float
     return classic(Expr.__truediv__(as_expr(a), b) if is_float else te.truncdiv(a, b))
 
 
@@ -174,15 +175,16 @@ class Tensor(te.Tensor):
 
         return classic(ops.cast(self, dtype))
 
-    def __neg__(self) -> Any:
-        return self * -1
+    def __bool__(self) -> bool:
+        return True  # scripts write `if bias:` for a tensor that may be None
 
     __getitem__ = with_classic_result(te.Tensor.__getitem__)
-    __add__, __radd__, __sub__, __rsub__, __mul__, __rmul__, __truediv__, __rtruediv__ = (
-        with_classic_result(getattr(te.Tensor, f"__{side}{name}__"))
-        for name in ("add", "sub", "mul", "truediv")
-        for side in ("", "r")
-    )
+
+
+_ARITHMETIC = (*_BINARY, "truediv")
+for _op in ("neg", "abs", "invert", "lt", "le", "gt", "ge", *_ARITHMETIC):
+    for _method in (f"__{_op}__", *[f"__r{_op}__"] * (_op in _ARITHMETIC)):
+        setattr(Tensor, _method, with_classic_result(getattr(te.Tensor, _method)))
 
 
 class _Tagged:

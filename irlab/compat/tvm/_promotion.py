@@ -13,7 +13,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from irlab import ir
-from irlab.definition.expr import Expr, python_number
+from irlab.definition.elements import python_number
+from irlab.definition.expr import Expr
 
 #: The operators behind `topi` are given the same tensors, and are written for irlab's rules.
 _in_script = ContextVar("in_script", default=False)

@@ -12,6 +12,7 @@ from irlab.compat.tvm import _math, _scope, te
 from irlab.compat.tvm._objects import Buffer, IntImm, IterVar, classic, constant_dtype
 from irlab.compat.tvm._promotion import promoting
 from irlab.definition import expr as _expr
+from irlab.definition.elements import python_number
 from irlab.te import Expr as PrimExpr
 from irlab.te import call_extern, call_llvm_intrin
 
@@ -29,7 +30,7 @@ def decl_buffer(
     buffer_type: str = "",
 ) -> Any:
     """Declare a layout, for `binds`. `scope` is ignored: a CPU has one kind of memory."""
-    if data is not None or not (elem_offset is None or _expr.python_number(elem_offset) == 0):
+    if data is not None or not (elem_offset is None or python_number(elem_offset) == 0):
         raise _scope.unsupported("A buffer with its own data= or elem_offset=")
     buffer = _native.decl_buffer(
         shape,
