@@ -309,3 +309,70 @@ def test_a_module_for_a_better_cpu_is_refused(gather):
     older = mock.patch.object(irlab.Target, "runs_here", False)
     with older, pytest.raises(irlab.TargetError, match="this CPU lacks"):
         tvm.runtime.load_module(gather)
+
+
+def test_a_pass_context_has_several_names(installed):
+    program = """
+import tvm
+from tvm import relay
+from tvm.relay.transform import build_config
+makers = [relay.build_config, relay.transform.PassContext, build_config, tvm.build_config]
+for make in makers:
+    with make(opt_level=3) as context:
+        assert tvm.transform.PassContext.current() is context and context.opt_level == 3
+        modules.append(tvm.build(s, args))
+"""
+    s, args = doubling()
+    exec(program, {"s": s, "args": args, "modules": (modules := [])})
+    assert [module(FLOATS)[0] for module in modules] == [-5] * 4
+    assert tvm.transform.PassContext.current().opt_level == 2
+
+
+@pytest.mark.parametrize(
+    ("later", "loop"),
+    [
+        (lambda stage, i, j: stage.split(j, factor=4), "j.inner"),
+        (lambda stage, i, j: stage.split(stage.split(j, nparts=2)[1], factor=2), "j.inner.inner"),
+        (lambda stage, i, j: stage.tile(i, j, 2, 5), "j.inner"),
+        (lambda stage, i, j: stage.split(stage.fuse(i, j), factor=7), "i.j.fused.inner"),
+        (lambda stage, i, j: stage.split(i, factor=2), "j"),
+    ],
+)
+def test_an_attached_stage_follows_its_loop(later, loop):
+    A = te.placeholder((4, 12), name="A")
+    P = te.compute(A.shape, lambda i, j: A[i, j] + 1, name="P")
+    C = te.compute(A.shape, lambda i, j: P[i, j] * 2, name="C")
+    s = te.create_schedule(C.op)
+    s[P].compute_at(s[C], C.op.axis[1])
+    later(s[C], *C.op.axis)
+    assert [x.arguments["axis"].name for x in s.steps if x.method == "compute_at"] == [loop]
+    a = np.arange(48, dtype="f").reshape(4, 12)
+    np.testing.assert_array_equal(tvm.build(s, [A, C])(a), (a + 1) * 2)
+
+
+def test_a_loop_that_is_split_loses_its_prefetch():
+    s, (A, B) = doubling()
+    s[B].prefetch(A, B.op.axis[0], 1)
+    s[B].split(B.op.axis[0], factor=4)
+    np.testing.assert_array_equal(tvm.build(s, [A, B])(FLOATS), FLOATS * 2)
+
+
+def test_decorators_only_mark_a_function_for_pytest():
+    def marks(decorator):
+        test = decorator(lambda target, dev=None: target)
+        assert test("called") == "called"
+        return [(mark.name, *mark.args) for mark in getattr(test, "pytestmark", [])]
+
+    testing = tvm.testing
+    assert marks(testing.requires_gpu) == marks(testing.requires_opencl()) == [("skip",)]
+    assert marks(testing.requires_llvm) == marks(testing.uses_gpu) == []
+    only_cpu = [("parametrize", ["target", "dev"], [["llvm", tvm.cpu()]])]
+    assert marks(testing.parametrize_targets) == only_cpu
+    assert marks(testing.parametrize_targets("llvm", "cuda")) == only_cpu
+
+
+def test_tensors_are_true_and_joined_only_if_they_fit():
+    short, long = te.placeholder((2, 3), name="short"), te.placeholder((2, 4), name="long")
+    assert short and tvm.topi.concatenate([short, -long], 1).shape == [2, 7]
+    with pytest.raises(irlab.DefinitionError, match=r"short .* long .* only on axis 0"):
+        tvm.topi.concatenate([short, long])

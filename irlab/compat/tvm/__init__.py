@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ from irlab.compat.tvm import (
     _math,
     _module,
     _objects,
+    _passes,
     _scope,
     _toolchain,
     nd,
@@ -42,13 +42,6 @@ class _Analyzer:
     simplify = rewrite_simplify = canonical_simplify = staticmethod(_math.simplified)
 
 
-def _pass_context(*args: object, config: Any = None, **options: object) -> nullcontext[None]:
-    """irlab has no optimization levels, so only a request for custom passes matters."""
-    if options.get("add_lower_pass") or (config or {}).get("tir.add_lower_pass"):
-        raise _scope.unsupported("A TIR pass", "Write an irlab.Pass, and give it to s.add_pass.")
-    return nullcontext()
-
-
 cuda, rocm, opencl, metal, vulkan = (
     partial(device, kind) for kind in ("cuda", "rocm", "opencl", "metal", "vulkan")
 )
@@ -76,7 +69,7 @@ contrib = _scope.namespace(
     utils=_scope.namespace("tvm.contrib.utils", tempdir=_toolchain.TempDirectory),
     util=_scope.namespace("tvm.contrib.util", tempdir=_toolchain.TempDirectory),
 )
-transform = _scope.namespace("tvm.transform", PassContext=_pass_context)
+transform = _scope.namespace("tvm.transform", PassContext=_passes.PassContext)
 arith = _scope.namespace("tvm.arith", Analyzer=_Analyzer)
 container = _scope.namespace("tvm.container", Array=_objects.Array, Map=Bounds)
 ir = _scope.namespace(
@@ -90,7 +83,7 @@ _ffi = _scope.namespace("tvm._ffi", base=_scope.namespace("tvm._ffi.base", TVMEr
 _OLDER_NAMES = {
     **{name: getattr(tir, name) for name in tir.__all__ if name.islower()},
     **{name: getattr(te, name) for name in te.__all__ if name.islower()},
-    "build_config": _pass_context,
+    "build_config": _passes.build_config,
     "call_pure_intrin": tir.call_intrin,
     "context": device,
     "convert": _convert,

@@ -7,6 +7,7 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from irlab.compat.tvm._passes import PassContext, build_config
 from irlab.compat.tvm._scope import Absent
 
 _ROOTS = ("tvm", "topi")
@@ -19,6 +20,17 @@ _FILES = {
     "topi.nn": ("depthwise_conv2d", "elemwise", "pooling"),
     **dict.fromkeys(("topi.x86", "topi.generic"), ("injective", "nn", "pooling", "reduction")),
 }
+#: Relay is absent, but for its names for a pass context, which te scripts enter too.
+_CONTEXTS = {"build_config": build_config, "PassContext": PassContext}
+
+
+def _absent(name: str) -> ModuleType:
+    module = Absent(name)
+    if name in ("tvm.relay", "tvm.relay.transform", "tvm.relay.build_module"):
+        vars(module).update(_CONTEXTS)
+    if name == "tvm.relay":
+        vars(module).update({x: _absent(f"{name}.{x}") for x in ("transform", "build_module")})
+    return module
 
 
 def _classic_name(name: str) -> str:
@@ -34,7 +46,7 @@ class _AbsentModules(MetaPathFinder, Loader):
         return ModuleSpec(fullname, self) if is_ours else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return Absent(_classic_name(spec.name))
+        return _absent(_classic_name(spec.name))
 
     def exec_module(self, module: ModuleType) -> None:
         pass

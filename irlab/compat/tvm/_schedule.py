@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from irlab.errors import ScheduleError
 from irlab.schedule.state import State
 from irlab.schedule.step import Step
 
+_RESHAPING = ("split", "tile", "fuse")
 _MARKS = ("vectorize", "unroll", "parallel", "bind")
 #: Pragmas that only tune TVM's own code, and never change a result.
 _HINTS = {"auto_unroll_max_step", "auto_unroll_max_depth", "unroll_explicit"}
@@ -138,11 +141,12 @@ class Stage(te.Stage):
         """In TVM a later step silently replaces what an earlier one said of the same loop."""
         named = [arguments.get(name) for name in ("axis", "x", "y")] + [*arguments.get("axes", ())]
         keys = {axis.key for axis in named if isinstance(axis, te.Axis)}
-        replaced = {"split": _MARKS, "tile": _MARKS, "fuse": _MARKS, "tensorize": ("tensorize",)}
+        replaced = (*_MARKS, "prefetch") * (method in _RESHAPING)
+        replaced += ("tensorize",) * (method in (*_RESHAPING, "tensorize"))
 
         def is_replaced(step: Step) -> bool:
             return (
-                step.method in replaced.get(method, ())
+                step.method in replaced
                 and step.tensor.op.outputs[0].key == self._current.key
                 and step.arguments["axis"].key in keys
             )
@@ -151,10 +155,27 @@ class Stage(te.Stage):
         before = schedule._state, schedule.steps
         try:
             schedule._forget(is_replaced)
-            return super()._record(method, **arguments)
+            made = super()._record(method, **arguments)
         except ScheduleError:
             schedule._state, schedule._steps = before
             raise
+        if method in _RESHAPING:
+            self._move_attached(keys)
+        return made
+
+    def _move_attached(self, gone: set[Hashable]) -> None:
+        """A stage that is computed at a loop follows it: to the inner half, or the fused loop."""
+        schedule = self._schedule
+        heirs = {x.key: each.products[-1] for each in self._current.relations for x in each.sources}
+        for stage in schedule._state.stages.values():
+            step = stage.placement
+            if step is None or step.method != "compute_at":
+                continue
+            key = step.arguments["axis"].key
+            parent = schedule._state.producer(step.arguments["parent"])
+            if key in gone and parent is not None and parent.key == self._current.key:
+                schedule._forget(partial(operator.is_, step))
+                schedule[stage.op].compute_at(self, heirs[key])
 
     def split(
         self,

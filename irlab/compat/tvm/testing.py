@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import skip
 
 import numpy as np
 
@@ -12,10 +14,9 @@ from irlab.compat.tvm import _math, _scope, nd
 from irlab.compat.tvm._module import enabled as device_enabled
 from irlab.compat.tvm._objects import IntImm
 
-__all__ = [
-    "assert_allclose", "assert_prim_expr_equal", "device_enabled", "enabled_targets",
-    "requires_cuda", "requires_gpu", "requires_llvm", "uses_gpu", "utils",
-]  # fmt: skip
+_ABSENT_FEATURES = """
+    gpu multi_gpu cuda cudnn cublas nvptx tensorcore matrixcore rocm opencl vulkan metal hexagon rpc
+"""
 __getattr__: Callable[[str], Any] = _scope.absent_members("tvm.testing")
 
 
@@ -38,19 +39,61 @@ def enabled_targets() -> list[tuple[str, nd.Device]]:
     return [("llvm", nd.cpu())]
 
 
-def requires_llvm(test: Any) -> Any:
-    """A decorator that leaves a test as it is, since LLVM is always there."""
-    return test
+def _mark(name: str, *args: object, **options: object) -> Callable[[Any], Any]:
+    """A decorator that puts one of pytest's marks on a function, if pytest is in use.
+
+    As in TVM, the function itself stays as it is, so a script can still call it.
+    """
+
+    def decorator(test: Any) -> Any:
+        if pytest := sys.modules.get("pytest"):
+            mark = getattr(pytest.mark, name)(*args, **options).mark
+            test.pytestmark = [*getattr(test, "pytestmark", ()), mark]
+        return test
+
+    return decorator
 
 
-def requires_gpu(test: Any) -> Any:
-    """A decorator that skips a test."""
-    return skip("irlab's TVM layer has no GPU")(test)
+def _needs(feature: str, is_here: bool) -> Callable[..., Any]:
+    def decorator(test: Any = None, **options: object) -> Any:
+        if test is None:
+            return decorator
+        if is_here:
+            return test
+        reason = f"irlab's TVM layer has no {feature}"
+        test.__unittest_skip__, test.__unittest_skip_why__ = True, reason
+        return _mark("skip", reason=reason)(test)
+
+    decorator.__doc__ = f"A decorator that has a test runner {'run' if is_here else 'skip'} a test."
+    return decorator
+
+
+def parametrize_targets(*given: Any) -> Any:
+    """A decorator that has pytest give a test each `target` and `dev` that runs here."""
+
+    def decorator(test: Any, targets: Sequence[Any] = given or ["llvm"]) -> Any:
+        names = [x for x in ("target", "dev") if x in inspect.signature(test).parameters]
+        enabled = [{"target": x, "dev": nd.cpu()} for x in targets if device_enabled(x)]
+        return _mark("parametrize", names, [[each[x] for x in names] for each in enabled])(test)
+
+    return decorator(given[0], ["llvm"]) if given and callable(given[0]) else decorator
+
+
+def main() -> None:
+    """Run the tests of the calling script under pytest, and exit with its status."""
+    pytest = importlib.import_module("pytest")
+    sys.exit(pytest.main([sys._getframe(1).f_code.co_filename, *sys.argv[1:]]))
 
 
 def _install_request_hook(depth: int) -> None:
     """Nothing to do. TVM's tutorials call it to redirect the downloads of their own test runs."""
 
 
-requires_cuda, uses_gpu = requires_gpu, requires_llvm
+_DECORATORS = {f"requires_{x}": _needs(x, False) for x in _ABSENT_FEATURES.split()}
+_DECORATORS |= {x: _needs(x, True) for x in ("requires_llvm", "uses_gpu", "slow")}
+globals().update(_DECORATORS)
 utils = _scope.namespace("tvm.testing.utils", install_request_hook=_install_request_hook)
+__all__ = [
+    "assert_allclose", "assert_prim_expr_equal", "device_enabled", "enabled_targets", "main",
+    "parametrize_targets", "utils", *_DECORATORS,
+]  # fmt: skip

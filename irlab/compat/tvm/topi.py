@@ -18,6 +18,8 @@ from irlab.errors import DefinitionError
 from irlab.ops._elementwise import elementwise as _elementwise
 from irlab.ops._shapes import axis_number as _axis_number
 from irlab.ops._shapes import axis_numbers as _axis_numbers
+from irlab.ops._shapes import require_tensor as _require_tensor
+from irlab.ops._shapes import single as _single
 
 
 def _operators(module: ModuleType) -> dict[str, Any]:
@@ -83,6 +85,10 @@ def full_like(x: _native.Tensor, fill_value: object) -> Any:
 def expand_dims(a: _native.Tensor, axis: int, num_newaxis: int = 1) -> Any:
     """`a` with new axes of extent 1."""
     at = axis + a.ndim + 1 if axis < 0 else axis
+    if not 0 <= at <= a.ndim:
+        raise DefinitionError(
+            f"expand_dims: {a.name} has shape {a.shape}, so {axis} is no place in it."
+        )
     return _classic(_ops.reshape(a, (*a.shape[:at], *[1] * num_newaxis, *a.shape[at:])))
 
 
@@ -105,9 +111,22 @@ def concatenate(a_tuple: Sequence[_native.Tensor], axis: int = 0) -> Any:
         later = element(parts[1:], (*indices[:at], indices[at] - extent, *indices[at + 1 :]))
         return _native.if_then_else(indices[at] < extent, head, later)
 
+    for part in rest:
+        _require_tensor("concatenate", part, rank=first.ndim)
     shape = list(first.shape)
     shape[at] = functools.reduce(operator.add, (part.shape[at] for part in rest), shape[at])
-    return _classic(_native.compute(shape, lambda *indices: element(a_tuple, indices), "T_concat"))
+    pairs = [
+        x
+        for part in rest
+        for n, x in enumerate(zip(first.shape, part.shape, strict=True))
+        if n != at
+    ]
+    same = _native.all(*(a == b for a, b in pairs))
+    shapes = ", ".join(f"{part.name} {part.shape}" for part in a_tuple)
+    requires = [(same, f"The shapes of {shapes} may differ only on axis {at}.")]
+    return _classic(
+        _single(shape, lambda *indices: element(a_tuple, indices), "T_concat", requires)
+    )
 
 
 def _get_const_int(expr: Any) -> int:

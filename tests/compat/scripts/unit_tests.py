@@ -64,7 +64,16 @@ def whole_rows_as_vectors():
 
 
 whole_rows_as_vectors()
-fails(unittest.SkipTest, tvm.testing.requires_gpu(whole_rows_as_vectors))
+
+
+class OnAGpu(unittest.TestCase):
+    @tvm.testing.requires_gpu
+    def test(self):
+        return tvm.testing.device_enabled("cuda")
+
+
+assert OnAGpu().test() is False  # only a test runner skips it
+assert len(OnAGpu("test").run().skipped) == 1
 
 image = te.placeholder((1, 1, 4, 4), name="image")
 pooled = topi.nn.pool(image, (2, 2), (2, 2), (0, 0, 0, 0), "max")
