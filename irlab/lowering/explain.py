@@ -81,6 +81,7 @@ def region(ctx: Context, nest: Nest, reads: Sequence[Read]) -> None:
         repair = compute_at_root(name, step) if step else _keep(stage, axis)
         ctx.remarks.add("shrunk", name, chain, step, [repair], axis.key)
     _reassociated(ctx, stage)
+    _may_give_nan(ctx, stage)
     _overridden(ctx, stage)
 
 
@@ -110,6 +111,19 @@ def _reassociated(ctx: Context, stage: StageState) -> None:
         ]
         undo = Repair(f"Drop the {step.method}", step, None)
         ctx.remarks.add("reassociated", ctx.name(stage), chain, step, [undo], step.key)
+
+
+def _may_give_nan(ctx: Context, stage: StageState) -> None:
+    name = ctx.name(stage)
+    for step in stage.regrouped_by if stage.nan_risk else ():
+        chain = [
+            f"`{step}` combines the terms of {name} in another order.",
+            stage.nan_risk,
+            "Leave such terms out with where=, or handle them in the combiner.",
+            f"So {name} may be NaN, or change, if a term is infinite or like the identity.",
+        ]
+        undo = Repair(f"Drop the {step.method}", step, None)
+        ctx.remarks.add("nan", name, chain, step, [undo], step.key)
 
 
 def _lost_effect(kind: LoopKind) -> str:

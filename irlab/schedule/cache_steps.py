@@ -66,7 +66,8 @@ def cache_write(state: State, stage: StageState, step: Step) -> Applied:
     state = state.updated(replace(stage, op=copy, leaves=leaves, regrouped_by=()))
     # The cache's loops start in order, but if it merges partial results it still regroups terms.
     factorings = tuple(x for x in stage.regrouped_by if x.method in ("rfactor", "tile_reduction"))
-    cached = replace(StageState.unscheduled(moved, step), regrouped_by=factorings)
+    cached = StageState.unscheduled(moved, step)
+    cached = replace(cached, regrouped_by=factorings, nan_risk=stage.nan_risk)
     return state.inserted(cached, before=[stage]), caches
 
 

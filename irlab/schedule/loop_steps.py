@@ -13,7 +13,7 @@ from irlab.definition.intrinsics import TensorIntrin
 from irlab.definition.tensor import Tensor
 from irlab.ir import LoopKind, build
 from irlab.ir.stmt import Tail
-from irlab.schedule.reducer_laws import regrouped
+from irlab.schedule.reducer_laws import maybe_regrouped, regrouped
 from irlab.schedule.relations import Fuse, Split, fused_extent, split_extents
 from irlab.schedule.state import Applied, Mark, StageState, State, axis_names, whole_number
 from irlab.schedule.step import Step, refusal
@@ -194,7 +194,7 @@ def tensorize(state: State, stage: StageState, step: Step) -> Applied:
     if earlier := stage.asked("tensorize"):
         raise refusal(step, f"`{earlier[0]}` already tensorizes {stage.name}.")
     if any(leaf.is_reduction for leaf in stage.leaves[position:]):
-        stage = replace(stage, regrouped_by=(*stage.regrouped_by, step))
+        stage = maybe_regrouped(stage, step)
     return requested(state, stage, step)
 
 

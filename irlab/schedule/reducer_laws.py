@@ -1,12 +1,18 @@
-"""Whether a user's reducer may be regrouped: tested on samples before a step relies on it."""
+"""Whether a user's reducer may be regrouped: tested on samples before a step relies on it.
+
+A law that fails on ordinary numbers refuses the step. One that fails only where a value is infinite
+or NaN is a risk that the user's data may never run, so it is noted for a remark.
+"""
 
 from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import compress
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from irlab import ir
@@ -18,30 +24,51 @@ from irlab.schedule.state import StageState
 from irlab.schedule.step import Step, refusal
 
 _TRIALS = 120
+_EDGE_TRIALS = 100
 _MOST_THRESHOLDS, _TRIALS_PER_THRESHOLD = 4, 60
 
 Value = tuple[ir.Expr, ...]
 _Sampler = Callable[[ir.Type, random.Random], ir.Expr]
 
+
+class _Verdict(NamedTuple):
+    """Counterexamples in words. Each is empty if none was found."""
+
+    broken_law: str = ""
+    nan_risk: str = ""
+
+
 #: A reduction's first regrouping step sees its own terms; later ones may see only partial results.
-_verdicts: WeakKeyDictionary[Fold, str] = WeakKeyDictionary()
+_verdicts: WeakKeyDictionary[Fold, _Verdict] = WeakKeyDictionary()
 
 
 def regrouped(stage: StageState, step: Step) -> StageState:
     """`stage`, noting that `step` combines its terms in another order; refused if that matters."""
-    fold = stage.op.fold
-    if fold is not None and fold.op is None:
-        if fold not in _verdicts:
-            with deep_recursion():
-                _verdicts[fold] = _broken_law(fold, stage.op.values)
-        if _verdicts[fold]:
-            raise refusal(
-                step,
-                f"it regroups the terms of {stage.name}, but {fold.name} {_verdicts[fold]}.",
-                "Make the combiner merge two partial results (break ties by index; move other "
-                "work into the reduced expression), or keep the reduction's loops in order.",
-            )
-    return replace(stage, regrouped_by=(*stage.regrouped_by, step))
+    if (fold := stage.op.fold) and (broken := _verdict(stage).broken_law):
+        raise refusal(
+            step,
+            f"it regroups the terms of {stage.name}, but {fold.name} {broken}.",
+            "Make the combiner merge two partial results (break ties by index; move other "
+            "work into the reduced expression), or keep the reduction's loops in order.",
+        )
+    return maybe_regrouped(stage, step)
+
+
+def maybe_regrouped(stage: StageState, step: Step) -> StageState:
+    """The same note without the refusal, for a step whose order is its author's business."""
+    steps = *stage.regrouped_by, step
+    return replace(stage, regrouped_by=steps, nan_risk=_verdict(stage).nan_risk)
+
+
+def _verdict(stage: StageState) -> _Verdict:
+    fold, terms = stage.op.fold, stage.op.values
+    if fold is None or fold.op is not None:
+        return _Verdict()
+    if fold not in _verdicts:
+        with deep_recursion():
+            broken = _broken_law(fold, terms)
+            _verdicts[fold] = _Verdict(broken) if broken else _at_the_edges(fold, terms)
+    return _verdicts[fold]
 
 
 def _broken_law(fold: Fold, terms: Value) -> str:
@@ -59,6 +86,24 @@ def _broken_law(fold: Fold, terms: Value) -> str:
         if broken := tester.order_matters(*(tester.operand(sample) for _ in range(3))):
             return broken
     return ""
+
+
+def _at_the_edges(fold: Fold, terms: Value) -> _Verdict:
+    """Reduce a few terms, among them identities and infinities, in order and in two parts."""
+    tester, risk = _Tester(fold, terms), ""
+    for trial in range(_EDGE_TRIALS):
+        row = [tester.edge_term() for _ in range(2 + trial % 2)]
+        want = tester.in_order(row)
+        for parts in (row[:1], row[1:]), (row[1:], row[:1]):
+            got = tester.merged([tester.in_order(part) for part in parts])
+            if _same_at_the_edges(got, want, sum(row, ())):
+                continue
+            listed, grouped = _listed(row), " and ".join(f"[{_listed(part)}]" for part in parts)
+            example = f"gives {_text(want)} for the terms {listed}, but {_text(got)} for {grouped}"
+            if all(map(_is_finite, sum(row, got + want))):
+                return _Verdict(broken_law=f"depends on the order: it {example}")
+            risk = risk or f"{fold.name} {example}."
+    return _Verdict(nan_risk=risk)
 
 
 class _Tester:
@@ -92,6 +137,26 @@ class _Tester:
         ]
         return reduce(self.f, terms)
 
+    def edge_term(self) -> Value:
+        """A term whose parts may be the identity's, 0 or infinite. Constant parts stay."""
+
+        def part(term: ir.Expr, identity: ir.Expr) -> ir.Expr:
+            ordinary = _on_a_grid(term.type, self.rng, 4)
+            floats = (0.0, math.inf, -math.inf) if term.type.is_float else ()
+            edges = [identity, identity, *(build.const(x, term.type) for x in floats)]
+            return self.rng.choice(edges) if self.rng.random() < 0.5 else ordinary
+
+        pairs = zip(self.terms, self.identity, strict=True)
+        return tuple(x if isinstance(x, ir.Const) else part(x, start) for x, start in pairs)
+
+    def in_order(self, terms: Sequence[Value]) -> Value:
+        return reduce(self.f, terms, self.identity)
+
+    def merged(self, partials: Sequence[Value]) -> Value:
+        """As lowering merges lanes or chunks, which may leave out those that are the identity."""
+        worth = [self.fix_symbols(self.fold.worth_merging(x)) is build.TRUE for x in partials]
+        return self.in_order(list(compress(partials, worth)))
+
     def order_matters(self, a: Value, b: Value, c: Value) -> str:
         f, operands = self.f, a + b + c
         if not _all_close(got := f(a, b), want := f(b, a), operands):
@@ -122,6 +187,21 @@ def _all_close(got: Value, want: Value, operands: Value) -> bool:
     return all(_close(a, b, operands) for a, b in zip(got, want, strict=True))
 
 
+def _same_at_the_edges(got: Value, want: Value, operands: Value) -> bool:
+    """A result that is NaN even in order has nothing to lose."""
+    if any(isinstance(x, ir.Const) and math.isnan(x.value) for x in want):
+        return True
+    finite = tuple(filter(_is_finite, operands))
+    pairs = zip(got, want, strict=True)
+    return all(
+        a is b or (_is_finite(a) and _is_finite(b) and _close(a, b, finite)) for a, b in pairs
+    )
+
+
+def _is_finite(x: ir.Expr) -> bool:
+    return not isinstance(x, ir.Const) or math.isfinite(x.value)
+
+
 def _on_a_grid(type: ir.Type, rng: random.Random, spread: int) -> ir.Expr:
     if type.is_float:
         spread = min(spread, 12 if type.bits == 16 else 1 << 10)  # products must stay finite
@@ -148,6 +228,10 @@ def _close(a: ir.Expr, b: ir.Expr, operands: Value) -> bool:
         abs(x.value) for x in (a, b, *operands) if isinstance(x, ir.Const) and x.type.is_float
     )
     return abs(a.value - b.value) <= tolerance * max(scale, 1)
+
+
+def _listed(terms: Sequence[Value]) -> str:
+    return ", ".join(map(_text, terms))
 
 
 def _text(value: Value) -> str:

@@ -39,6 +39,8 @@ class StageState:
     made_by: Step | None = None
     #: The steps that changed the order in which its terms are combined.
     regrouped_by: tuple[Step, ...] = ()
+    #: In words, how another order could give NaN, if the law test found a way.
+    nan_risk: str = ""
     #: Marks that a later step on the same loop replaced, each with that step.
     overridden: tuple[tuple[Mark, Step], ...] = ()
 

@@ -13,7 +13,16 @@ from irlab.ir.visit import loads
 from irlab.lowering.remarks import Fix, Remark
 
 #: The kinds that say a schedule did not do what its author hoped, worst first.
-WARNINGS = ("scalarized", "serialized", "unbound", "gather", "strided", "recomputed", "cached")
+WARNINGS = (
+    "nan",
+    "scalarized",
+    "serialized",
+    "unbound",
+    "gather",
+    "strided",
+    "recomputed",
+    "cached",
+)
 
 
 def warnings(subject: Subject) -> list[int]:
