@@ -1,4 +1,8 @@
-"""Compares an output with what the reference expects."""
+"""Compares an output with what the reference expects.
+
+An element is wrong if it is outside its allowance. To be inside a wide one proves nothing, so
+there an element is right only if it is also close to the reference, and is otherwise undecided.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from irlab.checking.estimates import typical
 from irlab.checking.reference import BLOCK, Expected
+
+# These are shares of an element's size, some by the bits of the definition's coarsest float.
+#: An allowance says something up to this width.
+_WIDE = 1 / 4
+#: A difference up to this is agreement, however wide the allowance.
+_CLOSE = {16: 2.0**-5, 32: 2.0**-9, 64: 2.0**-9}
+#: Rounding seldom makes a difference as large as this.
+_UNUSUAL = {16: 2.0**-8, 32: 2.0**-14, 64: 2.0**-40}
 
 
 class Comparison(NamedTuple):
@@ -16,32 +29,60 @@ class Comparison(NamedTuple):
     mismatch: str
     max_error: float
     undecided: int
+    #: How many of the undecided elements are far from the reference.
+    far: int
+    #: Whether a tighter allowance could change the verdict.
+    in_doubt: bool
 
 
 def compare(name: str, got: NDArray[Any], expected: Expected) -> Comparison:
     """Judge the array `got`, which holds the output called `name`."""
-    worst, wrong, undecided, done, first = 0.0, 0, 0, 0, ""
-    operands = [got, expected.values, expected.tolerance]
+    worst, wrong, undecided, far, in_doubt, done, first = 0.0, 0, 0, 0, False, 0, ""
+    proved = expected.tolerance if expected.proved is None else expected.proved
+    operands = [got, expected.values, expected.tolerance, proved]
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     pieces: Any = np.nditer(operands, flags, order="C", buffersize=min(got.size, BLOCK))
-    for x, want, tolerance in pieces:
-        decided = tolerance != np.inf
-        undecided += decided.size - int(np.count_nonzero(decided))
-        with np.errstate(all="ignore"):
-            differing = np.flatnonzero((x != want) & ((x == x) | (want == want)) & decided)
-            errors = np.abs(x[differing].astype(np.float64) - want[differing])
-        errors[np.isnan(errors)] = np.inf
-        if x.dtype.kind != "f":
-            errors = errors.clip(1)  # large integers that differ may be the same float
-        worst = max(worst, float(errors.max(initial=0.0)))
-        bad = differing[errors > tolerance[differing]]
+    for x, want, tolerance, bound in pieces:
+        differing, errors = _differences(x, want)
+        unsure = tolerance == np.inf
+        judged, sizes = ~unsure[differing], _sizes(want[differing], expected)
+        unusual = errors > _UNUSUAL[expected.float_bits] * sizes
+        # A measured allowance is not trusted in the last digits, nor once the runs have scattered.
+        trusted = unusual & (tolerance[differing] <= _WIDE * sizes)
+        allowed = np.where(trusted, tolerance[differing], bound[differing])
+        is_wrong = errors > allowed
+        is_far = errors > _CLOSE[expected.float_bits] * sizes
+        is_far &= ~is_wrong & (bound[differing] > _WIDE * sizes)
+        undecided += int(np.count_nonzero(unsure) + np.count_nonzero(is_far & judged))
+        far += int(np.count_nonzero(is_far))
+        in_doubt = in_doubt or bool(undecided or (unusual & ~is_wrong).any())
+        worst = max(worst, float(errors.max(initial=0.0, where=judged)))
+        bad = differing[is_wrong]
         if bad.size and not first:
             at = [int(index) for index in np.unravel_index(done + bad[0], got.shape)]
-            leeway = f" ± {tolerance[bad[0]]:.2g}" if tolerance[bad[0]] else ""
+            leeway = f" ± {most:.2g}" if (most := allowed[is_wrong][0]) else ""
             first = f"{name}{at or ''} is {x[bad[0]]!s}, but should be {want[bad[0]]!s}{leeway}"
         wrong, done = wrong + bad.size, done + x.size
     mismatch = f"{first} ({wrong} of {got.size} elements are wrong)." if wrong else ""
-    return Comparison(mismatch, worst, undecided)
+    return Comparison(mismatch, worst, undecided, far, in_doubt)
+
+
+def _differences(x: NDArray[Any], want: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Where two rows differ, and by how much."""
+    with np.errstate(all="ignore"):
+        differing = np.flatnonzero((x != want) & ((x == x) | (want == want)))
+        errors = np.abs(x[differing].astype(np.float64) - want[differing])
+    errors[np.isnan(errors)] = np.inf
+    # Large integers that differ may be the same float.
+    return differing, errors if x.dtype.kind == "f" else errors.clip(1)
+
+
+def _sizes(want: NDArray[Any], expected: Expected) -> Any:
+    """What to measure errors against. An element that cancels to near 0 counts as a typical one."""
+    if want.dtype.kind != "f" or not want.size:
+        return 0.0
+    own = np.where(np.isfinite(want), np.abs(want, dtype=np.float64), 0.0)
+    return np.maximum(own, typical(expected.values))
 
 
 def wrong_everywhere(expected: Expected) -> NDArray[Any]:

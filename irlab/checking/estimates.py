@@ -16,12 +16,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from irlab import ir
+
 Array = Any  # an ndarray or a NumPy scalar; they broadcast against each other
 
 #: How far `exp`, `log` and the like may be from the true value, in units in the last place.
 MATH_ULPS = 4
 #: A GPU promises less. Vulkan's functions may be off by this much, in absolute terms too.
 _GPU_MATH_ERROR = 2.0**-11
+_ENOUGH_FOR_A_MEDIAN = 4096
 
 
 class Estimate(NamedTuple):
@@ -55,6 +58,13 @@ def worst(*parts: Array | None) -> Array | None:
     """The greatest of several errors, or of several failures."""
     present = [part for part in parts if part is not None]
     return reduce(np.maximum, present) if present else None
+
+
+def typical(values: Array) -> float:
+    """The median size of the finite values other than 0, or 0 if there are none."""
+    some = np.asarray(values).flat[:: np.size(values) // _ENOUGH_FOR_A_MEDIAN | 1]
+    sizes = np.sort(np.abs(wide(some[np.isfinite(some) & (some != 0)])))
+    return float(sizes[sizes.size // 2]) if sizes.size else 0.0
 
 
 def unsure_where(mask: Array) -> Array | None:
@@ -93,6 +103,8 @@ def cast(x: Estimate, dtype: np.dtype[Any]) -> Estimate:
     source = x.value.dtype
     if dtype.kind == "f" and source.kind == "f" and dtype.itemsize < source.itemsize:
         return rounded(wide(x.value), dtype, x.error)._replace(failure=x.failure)
+    if dtype.kind == "f" and source.kind == "b" and x.error is not None:
+        return Estimate(x.value.astype(dtype), np.minimum(x.error, 1.0), x.failure)
     if dtype.kind == "f" or source.kind != "f":
         return x._replace(value=x.value.astype(dtype))
     if dtype.kind == "b":
@@ -256,6 +268,18 @@ _MONOTONIC_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": lambda x: np.exp(np.minimum(x, 0.0)) / (1 + np.exp(-np.abs(x))),
     "erf": _erf,
 }
+
+
+def can_jump(expr: ir.Expr) -> bool:
+    """Whether the least change in an operand can change the result by much."""
+    match expr:
+        case ir.Binary(op):
+            return op in _COMPARISONS or op == "truncmod"
+        case ir.Cast(value, type):
+            return value.type.is_float and not type.is_float
+        case ir.Call(name):
+            return name in _EXACT_FUNCTIONS
+    return False
 
 
 def _reach(exact: Array, ends: list[Array], doubt: Array) -> Array:

@@ -131,7 +131,10 @@ class Sum(Folder):
         info = np.finfo(self.dtype)
         unit, reach = float(info.eps) / 2, self.magnitude + self.carried
         # A float64 sum is no better here than in the kernel.
-        reordering = self.count * unit * (2 if self.dtype == np.float64 else 1) * reach
+        share = self.count * unit * (2 if self.dtype == np.float64 else 1)
+        # No partial sum exceeds the terms of one sign, with the errors made so far.
+        one_sign = (self.magnitude + np.abs(self.total)) / 2 + self.carried
+        reordering = share * np.fmin(reach, one_sign + share * reach)
         exact = self.whole & (self.carried == 0) & (reach * unit < 1)
         error = np.where(exact, 0.0, self.carried + reordering)
         error = np.where(reach + error >= float(info.max), np.inf, error)

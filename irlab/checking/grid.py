@@ -11,7 +11,7 @@ import numpy as np
 from irlab import ir
 from irlab.checking import estimates
 from irlab.checking.estimates import Array, Estimate, unsure_where, worst
-from irlab.definition.tensor import ComputeOp, Tensor
+from irlab.checking.unheld import Unheld
 from irlab.errors import BoundsError, DefinitionError, TargetError
 from irlab.ir.visit import subexpressions
 
@@ -35,8 +35,10 @@ class World:
     stretched: frozenset[ir.Buffer]
     on_gpu: bool
     tensors: dict[ir.Buffer, Estimate] = field(default_factory=dict)
-    #: The shapes of tensors too large to hold, whose elements are worked out where they are read.
-    unheld: dict[ir.Buffer, tuple[int, ...]] = field(default_factory=dict)
+    #: For each tensor that is worked out where it is read: by what, and as which of its outputs.
+    unheld: dict[ir.Buffer, tuple[Unheld, int]] = field(default_factory=dict)
+    #: Whether to pretend that no error can tip a comparison, or a rounding to a whole number.
+    ignores_jumps: bool = False
     _reads: list[tuple[str, str, int, tuple[int, ...]]] = field(default_factory=list)
 
     def failure_code(
@@ -77,7 +79,10 @@ class Grid:
     def evaluate(self, expr: ir.Expr) -> Estimate:
         known = self._known.get(expr)
         if known is None:
-            known = self._known[expr] = self._evaluate(expr)
+            known = self._evaluate(expr)
+            if self.world.ignores_jumps and estimates.can_jump(expr):
+                known = known._replace(error=None)
+            self._known[expr] = known
         return known
 
     def _evaluate(self, expr: ir.Expr) -> Estimate:
@@ -90,6 +95,10 @@ class Grid:
                 test = self.evaluate(cond)
                 sides = self.where(test.value), self.where(~test.value)
                 return estimates.select(test, sides[0].evaluate(then), sides[1].evaluate(otherwise))
+            case ir.Select(cond, then, otherwise) if self.world.ignores_jumps and self._joins(expr):
+                return estimates.select(
+                    self._evaluate(cond), *map(self.evaluate, (then, otherwise))
+                )
         if expr.type.lanes > 1:
             raise DefinitionError(f"{self.reader} cannot be checked: `{expr}` is a vector.")
         operands = [self.evaluate(child) for child in expr.children]
@@ -111,16 +120,27 @@ class Grid:
                 return self._extern(expr, operands)
         raise DefinitionError(f"{self.reader} cannot be checked: it uses `{expr}`.")
 
+    def _joins(self, choice: ir.Select) -> bool:
+        """Whether its sides meet where its condition tips, as a leaky ReLU's do."""
+        match choice.cond:
+            case ir.Binary("<" | "<=", a, b) if a.type.is_float:
+                moving, edge = (b, a) if isinstance(a, ir.Const) else (a, b)
+                tipping = replace(self)
+                tipping._known[moving] = self.evaluate(edge)
+                then, otherwise = map(tipping.evaluate, (choice.then, choice.otherwise))
+                return bool(np.all(then.value == otherwise.value))
+        return False
+
     def _load(self, buffer: ir.Buffer, indices: list[Estimate]) -> Estimate:
         held = self.world.tensors.get(buffer)
-        shape = self.world.unheld[buffer] if held is None else held.value.shape
+        shape = self.world.unheld[buffer][0].shape if held is None else held.value.shape
         failure, inside = None, []
         for axis, (index, extent) in enumerate(zip(indices, shape, strict=True)):
             outside = (index.value < 0) | (index.value >= extent)
             if not outside.any():
                 inside.append(index.value)
                 continue
-            inside.append(np.where(outside, 0, index.value))
+            inside.append(np.clip(index.value, 0, max(extent - 1, 0)))
             if not (extent == 1 and buffer in self.world.stretched):
                 code = self.world.failure_code(self.reader, buffer.name, axis, shape, index.value)
                 failure = worst(failure, np.where(outside, code, 0))
@@ -129,19 +149,12 @@ class Grid:
         elif held is not None:
             found = held.map(lambda array: array[tuple(inside)])
         else:
-            found = self._worked_out(buffer, inside)
+            unheld, output = self.world.unheld[buffer]
+            found = unheld.read(output, inside)
         return Estimate(
             found.value,
             worst(found.error, *(index.error for index in indices)),
             worst(found.failure, failure, *(index.failure for index in indices)),
-        )
-
-    def _worked_out(self, tensor: ir.Buffer, indices: list[Array]) -> Estimate:
-        assert isinstance(tensor, Tensor) and isinstance(tensor.op, ComputeOp)
-        op = tensor.op
-        at = {axis.node: Estimate(index) for axis, index in zip(op.axis, indices, strict=True)}
-        return Grid(self.world, op.name, at, self.live).evaluate(
-            op.values[op.outputs.index(tensor)]
         )
 
     def _extern(self, call: ir.Extern, operands: list[Estimate]) -> Estimate:

@@ -16,21 +16,21 @@ from irlab import ir
 from irlab.checking import estimates, folds
 from irlab.checking.estimates import Array, Estimate
 from irlab.checking.grid import Grid, World, dtype_of
-from irlab.definition.tensor import ComputeOp, Limit, Tensor, producers_first
+from irlab.checking.unheld import SPARSE, Box, Unheld
+from irlab.definition.tensor import ComputeOp, Limit, Operation, Tensor, producers_first
 from irlab.ir.expr import Number
+from irlab.ir.visit import subexpressions
 from irlab.limits import deep_recursion
 
 #: No temporary array has many more elements than this.
 BLOCK = 1 << 20
 #: A sum of products with more terms than this, over all its elements, becomes a contraction.
 _FEW_PRODUCTS = 1 << 12
-#: A larger intermediate is not stored, unless it is a reduction: a schedule may need little of it.
-_MOST_HELD = 1 << 26
+#: A larger intermediate is not stored: a schedule may never hold all of it.
+_MOST_HELD = 1 << 24
 
 #: Called before each block. It may raise, to stop an evaluation that nobody waits for any more.
 before_block: ContextVar[Callable[[], None]] = ContextVar("before_block", default=lambda: None)
-
-Box = tuple[range, ...]
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ class Expected:
 
     values: NDArray[Any]
     tolerance: NDArray[np.float64]
+    #: The width of the coarsest float that the definition computes with.
+    float_bits: int = 32
+    #: If `tolerance` was measured, the wider one that is proved.
+    proved: NDArray[np.float64] | None = None
 
 
 def evaluate(
@@ -57,27 +61,84 @@ def evaluate(
     A read out of range raises `BoundsError` only if an output needs it. In the `stretched` inputs
     an extent of 1 takes any index. `on_gpu` allows for Vulkan's coarser arithmetic.
     """
-    ops = [op for op in producers_first(t.op for t in outputs) if isinstance(op, ComputeOp)]
-    readers_left = Counter(tensor for op in ops for tensor in op.input_tensors)
-    with np.errstate(all="ignore"), deep_recursion():
-        world = _world(symbols, call_extern, frozenset(stretched), on_gpu)
-        world.tensors.update({tensor: Estimate(array) for tensor, array in inputs.items()})
-        for op in ops:
-            compute = _Compute(world, op)
-            is_wanted = any(tensor in outputs for tensor in op.outputs)
-            if math.prod(compute.shape) > _MOST_HELD and op.fold is None and not is_wanted:
-                world.unheld.update(dict.fromkeys(op.outputs, compute.shape))
+    return Evaluation(outputs, inputs, symbols, call_extern, stretched, on_gpu).run()
+
+
+class Evaluation:
+    """One pass through a definition. It takes what `evaluate` does; `inputs` may be any tensors."""
+
+    def __init__(
+        self,
+        outputs: Sequence[Tensor],
+        inputs: Mapping[Tensor, NDArray[Any]],
+        symbols: Mapping[ir.Var, Number],
+        call_extern: Callable[[ir.Extern, list[object]], object] | None = None,
+        stretched: Collection[Tensor] = (),
+        on_gpu: bool = False,
+    ) -> None:
+        self._outputs = outputs
+        self.world = _world(symbols, call_extern, frozenset(stretched), on_gpu)
+        self.world.tensors.update({tensor: Estimate(array) for tensor, array in inputs.items()})
+        #: The computes whose results are stored, each after those that it reads.
+        self.held: dict[ComputeOp, _Compute] = {}
+        self._readers_left: Counter[Tensor] = Counter()
+        self._float_bits = 64
+        with np.errstate(all="ignore"), deep_recursion():
+            self._plan()
+
+    def _plan(self) -> None:
+        """From the outputs back, count how much of each tensor is read, and choose what to hold."""
+        reads: dict[Operation, float] = {tensor.op: math.inf for tensor in self._outputs}
+        wanted = set(reads)
+        for op in reversed(producers_first(reads)):
+            if not isinstance(op, ComputeOp) or op not in reads:
                 continue
-            world.tensors.update(zip(op.outputs, compute.whole(), strict=True))
-            readers_left.subtract(op.input_tensors)
+            compute = _Compute(self.world, op)
+            is_sparse = reads[op] * SPARSE < compute.size and compute.size * compute.terms > BLOCK
+            if op not in wanted and (is_sparse or compute.size > _MOST_HELD):
+                unheld = Unheld(compute, largest_box=4 * BLOCK)
+                self.world.unheld.update({x: (unheld, at) for at, x in enumerate(op.outputs)})
+                points = min(reads[op], compute.size)
+            else:
+                self.held[op], points = compute, compute.size
+            self._readers_left.update(op.input_tensors)
             for tensor in op.input_tensors:
-                if not readers_left[tensor] and tensor not in outputs:
-                    world.tensors.pop(tensor, None)
-    results = [world.tensors[tensor] for tensor in outputs]
-    for result in results:
-        if result.failure is not None and result.failure.any():
-            raise world.bounds_error(int(result.failure[result.failure != 0][0]))
-    return [Expected(x.value, np.broadcast_to(x.doubt, x.value.shape)) for x in results]
+                if tensor not in self.world.tensors:
+                    reads[tensor.op] = max(
+                        reads.get(tensor.op, 0), points and points * compute.terms
+                    )
+            types = [x.type for x in subexpressions(*op.values)] + [x.type for x in op.outputs]
+            self._float_bits = min([self._float_bits, *(x.bits for x in types if x.is_float)])
+        self.held = dict(reversed(self.held.items()))
+
+    def run(self) -> list[Expected]:
+        with np.errstate(all="ignore"), deep_recursion():
+            for op in self.held:
+                self.keep(op, self.results(op))
+        return self.expected()
+
+    def results(self, op: ComputeOp) -> list[Estimate]:
+        """Each output of `op`, from the tensors kept so far."""
+        compute = self.held[op]
+        return compute.within(tuple(map(range, compute.shape)))
+
+    def keep(self, op: ComputeOp, results: Sequence[Estimate]) -> None:
+        """Store what `op` makes, and let go of what nothing else reads."""
+        self.world.tensors.update(zip(op.outputs, results, strict=True))
+        self._readers_left.subtract(op.input_tensors)
+        for tensor in op.input_tensors:
+            if not self._readers_left[tensor] and tensor not in self._outputs:
+                self.world.tensors.pop(tensor, None)
+
+    def expected(self) -> list[Expected]:
+        results = [self.world.tensors[tensor] for tensor in self._outputs]
+        for result in results:
+            if result.failure is not None and result.failure.any():
+                raise self.world.bounds_error(int(result.failure[result.failure != 0][0]))
+        return [
+            Expected(x.value, np.broadcast_to(x.doubt, x.value.shape), self._float_bits)
+            for x in results
+        ]
 
 
 def value_of(expr: ir.Expr, symbols: Mapping[ir.Var, Number]) -> int:
@@ -107,21 +168,48 @@ class _Compute:
         self.axes = [axis.node for axis in (*op.axis, *op.reduce_axis)]
         self.sizes = Grid(world, op.name, {})
         self.shape = tuple(max(int(self.sizes.evaluate(axis.stop).value), 0) for axis in op.axis)
+        self.size = math.prod(self.shape)
+        lengths = [self._fixed_length(d) for d in range(len(op.axis), len(self.axes))]
+        #: How many terms an element has: infinity if that differs between elements.
+        self.terms = math.prod(math.inf if n is None else max(n, 1) for n in lengths)
 
-    def whole(self) -> list[Estimate]:
-        shape = self.shape
+    def within(self, region: Box) -> list[Estimate]:
+        return self._assembled(region, self._grid, scattered=False)
+
+    def at(self, points: list[Array]) -> list[Estimate]:
+        """The elements at scattered `points`, which are laid along the first dimension."""
+        column = (-1,) + (1,) * (len(self.axes) - 1)
+        rows = [index.astype(np.int64).reshape(column) for index in points]
+
+        def grid(box: Box) -> Grid:
+            parts = (Estimate(row[box[0].start : box[0].stop]) for row in rows)
+            return Grid(self.world, self.op.name, dict(zip(self.axes, parts, strict=False)))
+
+        region = (range(points[0].size), *[range(1)] * (len(points) - 1))
+        found = self._assembled(region, grid, scattered=True)
+        return [x.map(lambda array: array.reshape(points[0].shape)) for x in found]
+
+    def _assembled(
+        self, region: Box, grid_of: Callable[[Box], Grid], scattered: bool
+    ) -> list[Estimate]:
+        shape = tuple(map(len, region))
         results: list[list[Array]] = [
             [np.empty(shape, dtype_of(tensor.type)), None, None] for tensor in self.op.outputs
         ]
-        pending = [tuple(map(range, shape))] if all(shape) else []
+        pending = [region] if all(shape) else []
         while pending:
             before_block.get()()
             box = pending.pop()
-            if math.prod(map(len, box)) > BLOCK or self._is_ragged(box):
+            count = math.prod(map(len, box))
+            if count > BLOCK or self._is_ragged(grid := grid_of(box), count):
                 pending += _halves(box)
                 continue
-            place = tuple(slice(part.start, part.stop) for part in box)
-            for arrays, found in zip(results, self._elements(box), strict=True):
+            place = tuple(
+                slice(part.start - whole.start, part.stop - whole.start)
+                for part, whole in zip(box, region, strict=True)
+            )
+            elements = self._elements(grid, tuple(map(len, box)), scattered)
+            for arrays, found in zip(results, elements, strict=True):
                 for position, part in enumerate(found):
                     if part is not None and arrays[position] is None and np.any(part):
                         arrays[position] = np.zeros(shape, (None, float, np.int64)[position])
@@ -138,25 +226,26 @@ class _Compute:
         variables = {self.axes[d]: Estimate(self._along(d, part)) for d, part in enumerate(box)}
         return Grid(self.world, self.op.name, variables)
 
-    def _is_ragged(self, box: Box) -> bool:
-        """Whether a few long rows would make all the box's short ones as costly."""
-        if not self.op.reduce_axis or (count := math.prod(map(len, box))) < 64:
+    def _is_ragged(self, grid: Grid, count: int) -> bool:
+        """Whether a few long rows would make all the grid's short ones as costly."""
+        if not self.op.reduce_axis or count < 64:
             return False
-        first, grid = self.op.reduce_axis[0], self._grid(box)
+        first = self.op.reduce_axis[0]
         lengths = np.maximum(grid.evaluate(first.stop).value - grid.evaluate(first.start).value, 0)
         return bool(count * int(lengths.max()) > BLOCK and lengths.max() > 4 * lengths.mean())
 
-    def _elements(self, box: Box) -> list[Estimate]:
-        grid, op, shape = self._grid(box), self.op, tuple(map(len, box))
+    def _elements(self, grid: Grid, shape: tuple[int, ...], scattered: bool) -> list[Estimate]:
+        op = self.op
         if op.fold is None:
             return [grid.evaluate(value) for value in op.values]
         kind: type[folds.Folder] = folds.Custom if op.fold.op is None else folds.Extreme
         temporaries = [set(self.axes)]
         if op.fold.op == "+":
             kind, factors = folds.Sum, folds.factors_of(op.values[0])
-            lengths = [self._fixed_length(d) or 64 for d in range(len(box), len(self.axes))]
+            lengths = [self._fixed_length(d) or 64 for d in range(len(shape), len(self.axes))]
             if factors is not None and math.prod([*shape, *lengths]) > _FEW_PRODUCTS:
-                kind, temporaries = folds.SumOfProducts, [self._axes_of(x) for x in factors]
+                kind = folds.SumOfProducts
+                temporaries = temporaries if scattered else [self._axes_of(x) for x in factors]
         folder = kind(op.fold, op.values, self.sizes, shape)
         for inner, block in self._blocks(grid, shape, op.limits, folder, temporaries):
             before_block.get()()

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from irlab import ir
-from irlab.checking import reference
+from irlab.checking import shaking
 from irlab.checking.comparison import Comparison, compare, wrong_everywhere
 from irlab.checking.interpreter import TooMuchWork, interpret
 from irlab.checking.memory import Fault
-from irlab.driver import samples
+from irlab.checking.reference import Evaluation, Expected
+from irlab.driver import balancing, samples
 from irlab.driver.kernel import build
 from irlab.errors import ArgumentError, BoundsError, TargetError
 from irlab.runtime.arguments import bind
@@ -29,19 +30,21 @@ if TYPE_CHECKING:
 #: A snapshot is interpreted only if it takes at most this many operations: about half a second.
 INTERPRETER_BUDGET = 3_000_000
 _MOSTLY = 0.75
+#: If more than this share of an output is undecided and far off, the rest does not vouch for it.
+_MOST_FAR = 0.25
 
 
 @dataclass(frozen=True)
 class CheckResult:
     """What `check` found. It is true if all is well, and prints as a sentence or two."""
 
-    #: Whether everything that ran agrees with the definition.
+    #: Whether everything that ran agrees with the definition. If not, it is wrong or undecided.
     ok: bool
     #: The largest absolute difference from the definition.
     max_error: float
-    #: The first stage that differs: a snapshot's name, or "kernel". None if none does.
+    #: The first stage that is wrong: a snapshot's name, or "kernel". None if none is.
     stage: str | None = None
-    #: How it differs.
+    #: How it is wrong, or else what was left undecided.
     message: str = ""
     #: The stages that were run.
     checked: tuple[str, ...] = ()
@@ -54,21 +57,21 @@ class CheckResult:
         return self.ok
 
     def __repr__(self) -> str:
-        if self.ok:
+        if self.stage is not None:
+            lines = [f"WRONG from the {self.stage} stage on: {self.message}"]
+        elif not self.ok:
+            lines = [f"UNDECIDED: {self.message}", "Try other inputs, or check a part at a time."]
+        else:
             count = len(self.checked)
             what = f"{count} stages agree" if count > 1 else f"the {self.checked[0]} stage agrees"
-            lines = [f"ok: {what} with the definition (largest error {self.max_error:.3g})."]
-        else:
-            lines = [f"WRONG from the {self.stage} stage on: {self.message}"]
+            what += f" with the definition (largest error {self.max_error:.3g})."
+            lines = [f"ok: {what}"]
+            if self.undecided:
+                lines = [f"partly undecided: {self.message}", f"On the rest, {what}"]
         if snapshots := [name for name in self.skipped if name != "kernel"]:
             lines.append(f"Too large to interpret, and skipped: {', '.join(snapshots)}.")
         if "kernel" in self.skipped:
             lines.append("The kernel was skipped: this machine cannot run its target.")
-        if self.undecided:
-            lines.append(
-                f"{self.undecided} elements were not compared: rounding could tip a comparison "
-                "or a cast that they depend on."
-            )
         return "\n".join(lines)
 
 
@@ -97,6 +100,7 @@ class Trial:
         self._sizes = samples.named_sizes(function, sizes)
         if inputs is None:
             self._make_up(seed)
+            self._balance()
             self._avoid_nan()
         elif isinstance(inputs, list | tuple) and len(inputs) == len(self._input_params):
             self._adopt(inputs, self._sizes)
@@ -119,6 +123,13 @@ class Trial:
             if indices:
                 raise samples.cannot_make_up(indices) from error
             raise
+
+    def _balance(self) -> None:
+        """Scale the made-up weights of a deep net, which would otherwise overflow."""
+        if balancing.is_deep(self._outputs):
+            with contextlib.suppress(BoundsError):  # in a layer's elements that nothing needs
+                balancing.balance(self._outputs, self._arrays, self._evaluation)
+            self._adopt(self.inputs, self._symbols)
 
     def _avoid_nan(self) -> None:
         """A sum of logs of numbers of both signs is NaN, and nearly any kernel would match that."""
@@ -160,13 +171,23 @@ class Trial:
         self._symbols = next(samples.completions(self._function, sizes | known))
         blanks = [samples.empty_array(param, self._symbols) for param in self._output_params]
         symbols = self._symbols | bind(self._function, self._in_order(blanks)).symbols
-        arrays: dict[Any, Array] = {
+        self._arrays: dict[Any, Array] = {
             self._tensors[p]: x for p, x in given.items() if isinstance(p, ir.Buffer)
         }
-        stretched: list[Any] = [self._tensors[p] for p in given if getattr(p, "broadcast", False)]
+        self._all_symbols = symbols
         #: What each output must hold, in the order of `args`.
-        self.expected = reference.evaluate(
-            self._outputs, arrays, symbols, extern_caller(self._externs), stretched, self._on_gpu
+        self.expected = self._evaluation(self._outputs, self._arrays).run()
+
+    def _evaluation(self, outputs: Sequence[Any], arrays: Mapping[Any, Array]) -> Evaluation:
+        params = [param for param in self._input_params if getattr(param, "broadcast", False)]
+        stretched: list[Any] = [self._tensors[param] for param in params]
+        call_extern = extern_caller(self._externs)
+        return Evaluation(outputs, arrays, self._all_symbols, call_extern, stretched, self._on_gpu)
+
+    @cached_property
+    def _tightened(self) -> list[Expected]:
+        return shaking.tightened(
+            partial(self._evaluation, self._outputs, self._arrays), self.expected
         )
 
     @property
@@ -201,16 +222,11 @@ class Trial:
         if bits != last_bits:
             names = [tensor.name for tensor in self._outputs]
             results = list(map(compare, names, outputs, self.expected))
+            # Shaking takes a dozen evaluations, and nearly every correct kernel can do without.
+            if any(x.in_doubt for x in results) and not any(x.mismatch for x in results):
+                results = list(map(compare, names, outputs, self._tightened))
             self._last_judged = bits, results
-        message = next((result.mismatch for result in results if result.mismatch), "")
-        return CheckResult(
-            ok=not message,
-            max_error=max((result.max_error for result in results), default=0.0),
-            stage=stage if message else None,
-            message=message,
-            checked=(stage,),
-            undecided=sum(result.undecided for result in results),
-        )
+        return _verdict(results, [output.size for output in outputs], stage)
 
     def run(self, kernel: Callable[..., object], stage: str = "kernel") -> CheckResult:
         """Call `kernel` on new arguments, and judge what it writes."""
@@ -240,6 +256,25 @@ class Trial:
         interpret(function, bind(function, arguments).values, extern_caller(self._externs), budget)
 
 
+def _verdict(results: Sequence[Comparison], sizes: Sequence[int], stage: str) -> CheckResult:
+    """One result for all the outputs, which have so many elements each."""
+    max_error = max((result.max_error for result in results), default=0.0)
+    undecided = sum(result.undecided for result in results)
+    if mismatch := next((result.mismatch for result in results if result.mismatch), ""):
+        return CheckResult(False, max_error, stage, mismatch, (stage,), undecided=undecided)
+    if not undecided:
+        return CheckResult(True, max_error, checked=(stage,))
+    is_far = any(x.far > _MOST_FAR * size for x, size in zip(results, sizes, strict=True))
+    message = (
+        f"{undecided:,} of {sum(sizes):,} elements were not compared: "
+        "rounding alone could change them by too much."
+    )
+    if far := sum(result.far for result in results):
+        message += f" {far:,} of them {'are' if far > 1 else 'is'} far from the definition's value."
+    ok = undecided < sum(sizes) and not is_far
+    return CheckResult(ok, max_error, None, message, (stage,), undecided=undecided)
+
+
 def summary(results: Mapping[str, CheckResult | None]) -> CheckResult:
     """One result for several stages in order. None stands for a stage that was skipped."""
     ran = [result for result in results.values() if result is not None]
@@ -249,8 +284,9 @@ def summary(results: Mapping[str, CheckResult | None]) -> CheckResult:
             "large to interpret.",
             'Use smaller sizes, or target="host".',
         )
+    least_sure = max(ran, key=lambda result: (not result.ok, result.undecided))
     return replace(
-        next((result for result in ran if not result.ok), ran[-1]),
+        next((result for result in ran if result.stage is not None), least_sure),
         max_error=max(result.max_error for result in ran),
         checked=tuple(name for name, result in results.items() if result is not None),
         skipped=tuple(name for name, result in results.items() if result is None),
@@ -271,6 +307,7 @@ def check(
     `inputs` lists the input arrays in the order of `args`. Without it they are made up, at the
     `sizes` given for symbols, as in `sizes={"n": 7}`. Integers must match exactly; floats may
     differ by as much as regrouping sums, fusing multiply-adds and the math functions can explain.
+    Where that is too much to tell right from wrong, the result is undecided.
     """
     kernel = build(s, args, target=target, binds=binds, externs=externs)
     trial = Trial(kernel.lowering, inputs, sizes)

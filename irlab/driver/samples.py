@@ -27,7 +27,7 @@ _SMALL_SIZES: tuple[int, ...] = (5, 3, 7, 4, 6)
 _LONG_SUM = 2048
 
 
-def _computes(outputs: Sequence[Tensor]) -> list[ComputeOp]:
+def computes(outputs: Sequence[Tensor]) -> list[ComputeOp]:
     return [op for op in producers_first(t.op for t in outputs) if isinstance(op, ComputeOp)]
 
 
@@ -93,7 +93,7 @@ def empty_array(buffer: ir.Buffer, symbols: Symbols) -> Array:
 def used_as_indices(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The inputs whose values decide, perhaps through other computes, what is read."""
     deciding: list[ir.Expr] = []
-    for op in _computes(outputs):
+    for op in computes(outputs):
         deciding += [index for load in loads(*op.expressions) for index in load.indices]
         deciding += [end for axis in op.reduce_axis for end in (axis.start, axis.stop)]
     read = [load.buffer.op for load in loads(*deciding) if isinstance(load.buffer, Tensor)]
@@ -113,7 +113,7 @@ def made_up_inputs(
 ) -> list[Any]:
     """A value for each of the input `params`: ordinary numbers of both signs, never denormal."""
     rng = np.random.default_rng(seed)
-    whole = any(_terms(op, symbols) > _LONG_SUM for op in _computes(outputs))
+    whole = any(_terms(op, symbols) > _LONG_SUM for op in computes(outputs))
     values = []
     for param in params:
         if isinstance(param, ir.Var):

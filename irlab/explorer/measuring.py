@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
 
@@ -12,6 +13,7 @@ from irlab.driver.check import CheckResult, Trial, summary
 from irlab.driver.kernel import Kernel
 from irlab.errors import BoundsError, TargetError
 from irlab.explorer.versions import Version, is_made
+from irlab.explorer.workload import too_large_to_run
 from irlab.runtime.cancellation import raise_if_cancelled
 from irlab.runtime.timing import Timing, format_seconds
 
@@ -34,6 +36,15 @@ class Result:
     message: str = ""
     #: Every sample of its time; None if it did not run.
     timing: Timing | None = None
+    #: How many elements could not be judged. If the others do not vouch for it, `ok` is None.
+    undecided: int = 0
+
+    @property
+    def verdict(self) -> str:
+        """One of "correct", "partly undecided", "undecided", "wrong" and "not checked"."""
+        if self.undecided and self.ok is not False:
+            return "partly undecided" if self.ok else "undecided"
+        return {True: "correct", False: "wrong", None: "not checked"}[self.ok]
 
     @property
     def seconds(self) -> float | None:
@@ -41,7 +52,7 @@ class Result:
         return self.timing.min if self.timing else None
 
     def __repr__(self) -> str:
-        verdict = {True: "correct", False: "WRONG", None: "not checked"}[self.ok]
+        verdict = "WRONG" if self.ok is False else self.verdict
         parts = [verdict, self.timing and format_seconds(self.timing.min), self.message]
         return f"Result({', '.join(str(part) for part in parts if part)})"
 
@@ -58,19 +69,23 @@ class Meter:
         key = data_key(version)
         if key not in self._trials:
             subject = version.subject
-            token = before_block.set(
+            with _before_each_block(
                 lambda: None if self._is_awaited(key) else raise_if_cancelled()
-            )
-            try:
+            ):
                 trial = Trial(subject.lowering, subject.inputs, subject.sizes)
-            finally:
-                before_block.reset(token)
             self._trials = dict([*self._trials.items(), (key, trial)][-_TRIALS_KEPT:])
         return self._trials[key]
 
     def first_look(self, version: Version) -> Result:
         """The verdict, and a time from as few calls as will do."""
-        trial, kernel = self.trial(version), version.kernel
+        if refusal := too_large_to_run(version.subject):
+            return Result(message=refusal)
+        trial = self.trial(version)
+        with _before_each_block(raise_if_cancelled):  # a verdict may evaluate the definition again
+            return self._first_look(version, trial)
+
+    def _first_look(self, version: Version, trial: Trial) -> Result:
+        kernel = version.kernel
         arguments = trial.arguments()
         started = perf_counter()
         try:
@@ -81,12 +96,12 @@ class Meter:
             return Result(False, math.inf, str(error))
         timing = Timing((perf_counter() - started,), repeats=1)
         verdict = trial.compare(arguments)
-        if not verdict.ok:
+        if verdict.stage is not None:
             verdict = summary({**trial.run_snapshots(version.lowering), "kernel": verdict})
         # A GPU's first call also starts its driver, so it says nothing about the kernel.
         if timing.min < _LONG_CALL or kernel.target.is_gpu:
             timing = kernel.benchmark(*arguments, budget=0)
-        return replace(_result(verdict, trial), timing=timing)
+        return replace(_result(verdict), timing=timing)
 
     def settled(self, version: Version, result: Result) -> Result:
         """`result` with a time from many calls, unless one call is already long."""
@@ -95,6 +110,15 @@ class Meter:
         arguments = self.trial(version).arguments()
         budget = max(_SETTLING_SECONDS, _FEWEST_CALLS * result.timing.min)
         return replace(result, timing=steady_timing(version.kernel, arguments, budget))
+
+
+@contextmanager
+def _before_each_block(action: Callable[[], None]) -> Iterator[None]:
+    token = before_block.set(action)
+    try:
+        yield
+    finally:
+        before_block.reset(token)
 
 
 def steady_timing(kernel: Kernel, arguments: Sequence[object], budget: float) -> Timing:
@@ -124,21 +148,16 @@ def _interpreted(trial: Trial, version: Version, why: str) -> Result:
     if verdict is None:
         return Result(message=f"{why} The inputs are too large to interpret.")
     note = f"{why} Its final IR was checked in the interpreter instead."
-    result = _result(verdict, trial)
-    return replace(result, message=f"{note} {result.message}".strip()) if verdict.ok else result
+    result = _result(verdict)
+    if result.ok is False:
+        return result
+    return replace(result, message=f"{note} {result.message}".strip())
 
 
-def _result(verdict: CheckResult, trial: Trial) -> Result:
-    if not verdict.ok:
+def _result(verdict: CheckResult) -> Result:
+    if verdict.stage is not None:
         message = f"From the {verdict.stage} stage on: {verdict.message}"
         return Result(False, verdict.max_error, message)
-    if not verdict.undecided:
-        return Result(True, verdict.max_error)
-    total = sum(expected.values.size for expected in trial.expected)
-    message = (
-        f"{verdict.undecided:,} of {total:,} elements were not compared: "
-        "rounding alone could change them entirely."
-    )
-    if verdict.undecided == total:
-        return Result(message=message)
-    return Result(True, verdict.max_error, message)
+    if verdict.ok:
+        return Result(True, verdict.max_error, verdict.message, undecided=verdict.undecided)
+    return Result(message=verdict.message, undecided=verdict.undecided)

@@ -14,7 +14,7 @@ from irlab.explorer.measuring import Meter, Result, data_key, steady_timing
 from irlab.explorer.plan import Plan
 from irlab.explorer.runner import Runner
 from irlab.explorer.versions import Resolved, Version, Versions
-from irlab.explorer.workload import Workload, workload
+from irlab.explorer.workload import Workload, too_large_a_baseline, workload
 from irlab.runtime.cancellation import Cancellation, Cancelled, raise_if_cancelled
 from irlab.schedule.step import Step
 from irlab.targets import get_target
@@ -247,6 +247,8 @@ class Session:
         work = workload(plain.subject)
         if plain is version and record.result:
             return Baseline(work, record.result.seconds)
+        if too_large_a_baseline(plain.subject, version.subject):
+            return Baseline(work)
         kernel, arguments = plain.kernel, self._meter.trial(plain).arguments()
         with self.lock:
             raise_if_cancelled()

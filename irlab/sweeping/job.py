@@ -40,12 +40,13 @@ class Job:
 
 
 class Outcome(NamedTuple):
-    """A timing or an error, and the machine that it came from."""
+    """A timing or an error, or both if it is undecided, and the machine that it came from."""
 
     timing: Timing | None = None
     error: str | None = None
     cpu: str | None = None
     host: str | None = None
+    undecided: int = 0
 
 
 def failure(error: BaseException) -> Outcome:
@@ -74,9 +75,11 @@ class Bench:
         trial = self._trial(job, kernel.lowering)
         # The checking run is inside too, since a parallel kernel would take every core.
         with turn_to_measure():
-            if not (verdict := trial.run(kernel)):
+            if (verdict := trial.run(kernel)).stage is not None:
                 return Outcome(error=f"The result is wrong: {verdict.message}")
-            return Outcome(kernel.benchmark(*trial.arguments(), budget=job.budget))
+            timing = kernel.benchmark(*trial.arguments(), budget=job.budget)
+        error = None if verdict.ok else f"The result is undecided: {verdict.message}"
+        return Outcome(timing, error, undecided=verdict.undecided)
 
     def _trial(self, job: Job, lowering: Lowering) -> Trial:
         # `make` may define its tensors anew for each point, so they are compared by content.

@@ -102,7 +102,7 @@ def _line(axis: _Axis, marks: _Marks) -> tuple[float, float, list[str]]:
             radius, colour = (6, _BEST) if mark.is_best else (4, _INK)
             shape = f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius}" style="fill:{colour}"/>'
         else:
-            shape = _cross(x, y)
+            shape = _cross(x, y) if mark.row.seconds is None else _text(x, y + 4, "?")
         target = f'<circle cx="{x:.1f}" cy="{y:.1f}" r="12" fill="transparent"/>'
         dots.append(mark.drawn(target + shape))
     parts.append(f'<path d="{path}" fill="none" stroke-width="2" style="stroke:{_INK}"/>')
@@ -128,7 +128,7 @@ def _heat_map(down: _Axis, across: _Axis, marks: _Marks) -> tuple[float, float, 
     for (i, j), mark in marks.items():
         x, y, seconds = left + wide * j, _TOP + tall * i, mark.row.seconds
         # The faster, the deeper: but never so deep that the page's text colour is lost on it.
-        depth = 0.04 + (0.56 * (fastest / seconds) ** 2 if seconds else 0)
+        depth = 0.04 + (0.56 * (fastest / seconds) ** 2 if seconds and mark.row.ok else 0)
         outline = f";stroke:{_BEST};stroke-width:2" if mark.is_best else ""
         shapes = (
             f'<rect x="{x + wide * 0.02:.1f}" y="{y + tall * 0.04:.1f}" width="{wide * 0.96:.1f}" '
@@ -136,6 +136,8 @@ def _heat_map(down: _Axis, across: _Axis, marks: _Marks) -> tuple[float, float, 
         )
         if seconds is None:
             shapes += _cross(x + wide / 2, y + tall / 2)
+        elif not mark.row.ok:
+            shapes += _text(x + wide / 2, y + tall / 2 + 4, "?")
         elif wide >= 52 and tall >= 14:
             shapes += _text(x + wide / 2, y + tall / 2 + 4, format_seconds(seconds))
         parts.append(mark.drawn(shapes))

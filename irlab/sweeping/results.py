@@ -15,7 +15,10 @@ from irlab.sweeping.space import Position, Space, describe, point_at, size
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Row:
-    """One point of a sweep: its `timing` if it is right, or else its `error`."""
+    """One point of a sweep: its `timing` if it is right, or else its `error`.
+
+    A point whose result is undecided has both.
+    """
 
     #: The value of each parameter.
     point: Mapping[str, Any]
@@ -24,13 +27,15 @@ class Row:
     #: The processor and the machine that ran it. None if it never got as far as one.
     cpu: str | None
     host: str | None
+    #: How many elements of its result could not be judged.
+    undecided: int = 0
     _position: Position = field(kw_only=True)
     _job: Job | None = field(kw_only=True)
 
     @property
     def ok(self) -> bool:
         """Whether it was built, and gave the definition's result."""
-        return self.timing is not None
+        return self.timing is not None and self.error is None
 
     @property
     def seconds(self) -> float | None:
@@ -47,9 +52,16 @@ class Row:
         options = {key: job.options[key] for key in job.options.keys() - {"name", "checked"}}
         return explore(job.s, job.args, inputs=job.inputs, sizes=job.sizes, **options)
 
+    @property
+    def _finding(self) -> str:
+        if self.seconds is None:
+            return str(self.error)
+        if self.error is not None:
+            return f"{format_seconds(self.seconds)}. {self.error}"
+        return format_seconds(self.seconds) + ", partly undecided" * (self.undecided > 0)
+
     def __repr__(self) -> str:
-        found = self.error if self.seconds is None else format_seconds(self.seconds)
-        return f"{describe(self.point)}: {found}"
+        return f"{describe(self.point)}: {self._finding}"
 
 
 class Sweep:
@@ -99,10 +111,13 @@ class Sweep:
 
     def _summary(self) -> str:
         """How far it got, what won, and on which processors."""
-        done, failed = len(self.rows), sum(not row.ok for row in self.rows)
+        done, failed = len(self.rows), sum(row.timing is None for row in self.rows)
         count = f"{done} point{'s' * (done != 1)}"
         count = f"Interrupted after {done} of {self.total} points" if self.interrupted else count
-        sentences = [f"{count}, {failed} failed." if failed else f"{count}."]
+        undecided = sum(row.undecided > 0 and not row.ok for row in self.rows)
+        partly = sum(row.undecided > 0 and row.ok for row in self.rows)
+        others = {"failed": failed, "undecided": undecided, "partly undecided": partly}
+        sentences = [", ".join([count, *(f"{n} {what}" for what, n in others.items() if n)]) + "."]
         if (best := self.best) and best.seconds is not None:
             cpus = sorted({str(row.cpu) for row in self.rows if row.ok})
             sentences.append(f"Best: {describe(best.point)}, in {format_seconds(best.seconds)}.")
@@ -121,5 +136,5 @@ class Sweep:
 
 
 def seconds_or_never(row: Row) -> float:
-    """A sort key that puts failed rows last."""
-    return float("inf") if row.seconds is None else row.seconds
+    """A sort key that puts failed and undecided rows last."""
+    return float("inf") if row.seconds is None or not row.ok else row.seconds

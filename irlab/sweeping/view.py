@@ -15,7 +15,6 @@ import ipywidgets
 import traitlets
 from IPython.display import display
 
-from irlab.runtime.timing import format_seconds
 from irlab.sweeping.job import failure
 from irlab.sweeping.results import Row, Sweep
 from irlab.sweeping.space import label
@@ -86,7 +85,6 @@ def html(sweep: Sweep, plot_id: str) -> str:
 
 
 def _table_row(number: int, row: Row) -> str:
-    found = str(row.error) if row.seconds is None else format_seconds(row.seconds)
-    texts = (*map(label, row.point.values()), found, row.cpu or "")
+    texts = (*map(label, row.point.values()), row._finding, row.cpu or "")
     cells = "".join(f"<td>{escape(text)}</td>" for text in texts)
     return f'<tr data-row="{number}" tabindex="0" style="cursor:pointer">{cells}</tr>'

@@ -1,13 +1,14 @@
 """The property: the reference, every snapshot and the kernel agree, or irlab refuses."""
 
 import random
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
 import irlab
 from irlab import ir
-from irlab.checking import reference
+from irlab.checking import reference, shaking
 from irlab.checking.comparison import compare, wrong_everywhere
 from irlab.checking.interpreter import TooMuchWork, interpret
 from irlab.checking.memory import StrayAccess
@@ -98,6 +99,12 @@ class Run:
             if arg not in self.outputs:
                 self.inputs[arg] = array.copy()
         self.expected = self.evaluate(self.outputs)
+        if self.expected is not None:
+            # `check` measures allowances only when it has to. Here they always have to hold.
+            start = partial(self.evaluation, self.outputs)
+            self.measured = [
+                replace(x, proved=None) for x in shaking.tightened(start, self.expected)
+            ]
 
     def place(self, tensor, buffer):
         rng = self.rng
@@ -118,9 +125,12 @@ class Run:
             shape, tensor.dtype, strides, rng.random() < 0.7, alignment
         )
 
+    def evaluation(self, tensors):
+        return reference.Evaluation(tensors, self.inputs, self.symbols, stretched=self.stretched)
+
     def evaluate(self, tensors):
         try:
-            return reference.evaluate(tensors, self.inputs, self.symbols, stretched=self.stretched)
+            return self.evaluation(tensors).run()
         except irlab.BoundsError:
             return None
 
@@ -146,7 +156,7 @@ class Run:
         else:
             if self.expected is None:
                 raise Disagreement(f"{stage}: no BoundsError", "The definition reads out of range.")
-            for tensor, expected in zip(self.outputs, self.expected, strict=True):
+            for tensor, expected in zip(self.outputs, self.measured, strict=True):
                 if mismatch := compare(tensor.name, self.fences[tensor].array, expected).mismatch:
                     raise Disagreement(f"{stage}: wrong result", mismatch)
 

@@ -23,7 +23,7 @@ def test_blocks_contractions_and_trees_change_no_value_and_most_values_are_decid
         run = first_run(seed)
         with (
             mock.patch.multiple(reference, BLOCK=[24, 1000][seed % 2], _FEW_PRODUCTS=0),
-            mock.patch.object(reference, "_MOST_HELD", 0 if seed % 5 == 0 else 1 << 26),
+            mock.patch.object(reference, "_MOST_HELD", 0 if seed % 3 == 0 else 1 << 26),
             mock.patch.object(folds, "_LONG_RUN", 0),
         ):
             other = run.evaluate(run.outputs)

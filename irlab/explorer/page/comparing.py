@@ -54,7 +54,8 @@ def sweep_chart(sweep: Sweep, subject: Subject, controls: Controls) -> Markup:
             return h("div.swept", name, h("span.muted.wide", why))
         bar = h("span", style=f"width:{100 * times[value] / max(times.values()):.0f}%")
         best = times[value] == min(times.values()) and h("span.tag", "fastest")
-        time = h("span", format_seconds(times[value]), " ", best)
+        doubt = result and result.undecided > 0 and h("span.tag", result.verdict)
+        time = h("span", format_seconds(times[value]), " ", best, doubt)
         return button((name, h("span.track", bar), time), "adopt", number, style="swept")
 
     swept = h("code", highlight(sweep.step.call()))

@@ -14,9 +14,11 @@ _MOST_BARS = 24
 #: A change of less than this is within what a busy machine does to a timing.
 _NOISE = 1.05
 _VERDICTS = {
-    True: ("right", "✓", "Correct"),
-    False: ("wrong", "✕", "Wrong"),
-    None: ("unchecked", "○", "Not checked"),
+    "correct": ("right", "✓"),
+    "partly undecided": ("undecided", "?"),
+    "undecided": ("undecided", "?"),
+    "wrong": ("wrong", "✕"),
+    "not checked": ("unchecked", "○"),
 }
 
 
@@ -56,7 +58,7 @@ def _verdict(session: Session) -> Markup:
     if result is None:
         state, text = ("pending", "Checking…") if session.activity else ("cancelled", "Cancelled")
         return _tile("verdict", text, "against the definition", data_verdict=state)
-    state, sign, text = _VERDICTS[result.ok]
+    (state, sign), text = _VERDICTS[result.verdict], result.verdict.capitalize()
     error = (
         "against the definition" if result.ok is None else f"largest error {result.max_error:.2g}"
     )
@@ -91,7 +93,11 @@ def _speed_up(session: Session) -> Markup:
         text = f"{'over ' * (baseline.cut_short and ratio > 1)}{ratio:.3g}{TIMES}"
         text = "—" if baseline.cut_short and ratio < 1 else text
     where = " on the CPU" * session.plan.target.is_gpu
-    return _tile("speed-up", text, f"over no schedule{where}")
+    is_skipped = baseline is not None and baseline.seconds is None
+    hint = (
+        "The kernel with no schedule was not run: it needs too much memory." if is_skipped else None
+    )
+    return _tile("speed-up", text, f"over no schedule{where}", title=hint)
 
 
 def _history(session: Session) -> Markup:
@@ -106,6 +112,8 @@ def _history(session: Session) -> Markup:
         seconds = seconds_of(record)
         is_wrong = record.result is not None and record.result.ok is False
         time = "wrong" if is_wrong else format_seconds(seconds) if seconds else "not timed"
+        if record.result and record.result.undecided:
+            time += f", {record.result.verdict}"
         height = 8 + 92 * math.sqrt((seconds or 0) / longest)
         column = h(f"span.{'wrong' if is_wrong else ''}", style=f"height:{height:.0f}%")
         label = f"{record.title}: {time}"
