@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import irlab
-from tests.tools import need, need_module, need_vulkan
+from tests.tools import need, need_cc, need_module, need_vulkan
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
@@ -160,6 +160,7 @@ def test_the_course_is_complete():
     assert all(f"({name}.ipynb)" in str(read("01-tour")) for name in NAMES[1:])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="runs Binder's scripts, which are for Linux")
 def test_binder_opens_on_the_tour(tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "JUPYTERLAB_WORKSPACES_DIR": str(tmp_path)}
@@ -216,7 +217,7 @@ def test_a_tutorial_runs_and_teaches_the_truth(name, tmp_path, monkeypatch):
     ("name", "needs", "text"),
     [
         ("05-vector-loads", need_vulkan, "It ran through Vulkan"),
-        ("09-export", lambda: need("cc"), "z[999] = 1000"),
+        ("09-export", need_cc, "z[999] = 1000"),
     ],
     ids=["vulkan", "c"],
 )

@@ -1,6 +1,7 @@
 """Mistakes that tensor compilers are known to make with vectors, values, memory and calls."""
 
 import html
+import mmap
 import sys
 import threading
 
@@ -136,8 +137,8 @@ def test_a_big_intermediate_is_on_the_heap_and_a_small_one_does_not_pile_up():
     np.testing.assert_array_equal(results[0], (i + 15) % 4096 - (i + i % 16) % 4096)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_the_heap_is_freed_when_a_check_fails():
-    resource = pytest.importorskip("resource")
     at = te.placeholder((1,), "int32", name="at")
     big = te.compute((1 << 22,), lambda i: i, name="big")
     out = te.compute((1,), lambda i: big[at[i]], name="out")
@@ -145,7 +146,7 @@ def test_the_heap_is_freed_when_a_check_fails():
 
     def resident_megabytes():
         with open("/proc/self/statm") as status:
-            return int(status.read().split()[1]) * resource.getpagesize() >> 20
+            return int(status.read().split()[1]) * mmap.PAGESIZE >> 20
 
     before = resident_megabytes()
     for _ in range(20):

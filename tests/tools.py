@@ -24,6 +24,15 @@ def need(*names):
     return missing(" or ".join(names))
 
 
+def need_cc():
+    """A C compiler that takes gcc's options and links the host's objects."""
+    if sys.platform == "win32":
+        pytest.skip(
+            "gcc is MinGW's here, and the host's objects are for Microsoft's linker"
+        )
+    return need("cc", "gcc", "clang")
+
+
 def need_module(name):
     if importlib.util.find_spec(name) is None:
         missing(f"the Python package {name}")

@@ -11,7 +11,7 @@ import pytest
 
 import irlab
 from irlab.compat import tvm
-from tests.tools import need
+from tests.tools import need_cc
 
 te, tir = tvm.te, tvm.tir
 
@@ -266,7 +266,7 @@ def test_pragmas():
 
 @pytest.fixture(scope="module")
 def gather(tmp_path_factory):
-    need("cc", "gcc")
+    need_cc()
     n = te.var("n")
     Table, At = te.placeholder((5,), name="Table"), te.placeholder((n,), "int32", name="At")
     bias = te.var("bias", "float16")
@@ -297,7 +297,7 @@ def test_a_loaded_module_checks_its_arguments(gather):
 
 def test_other_files_are_not_modules(gather, tmp_path):
     (tmp_path / "plain.c").write_text("int f(void) { return 0; }")
-    subprocess.run([need("cc", "gcc"), "-shared", "-o", "plain.so", "plain.c"], cwd=tmp_path)
+    subprocess.run([need_cc(), "-shared", "-o", "plain.so", "plain.c"], cwd=tmp_path)
     for name in ("junk.so", "junk.tar", "junk.ll", "junk.o"):
         (tmp_path / name).write_bytes(b"\xff junk")
     for name in ("plain.so", "junk.so", "junk.tar", "junk.ll", "junk.o", "absent.so"):

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.tools import need
+from tests.tools import need, need_cc
 
 SCRIPTS = sorted(Path(__file__).with_name("scripts").glob("*.py"))
 TOOLS = {
-    "tensorize": [*(f"clang-{major}" for major in range(22, 13, -1)), "clang"],
-    "libraries": ["cc", "gcc"],
-    "older_spellings": ["cc", "gcc"],
+    "tensorize": lambda: need(*(f"clang-{major}" for major in range(22, 13, -1)), "clang"),
+    "libraries": need_cc,
+    "older_spellings": need_cc,
 }
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_a_classic_script_runs_unchanged(script, tmp_path):
     if script.stem in TOOLS:
-        need(*TOOLS[script.stem])
+        TOOLS[script.stem]()
     assert "irlab" not in script.read_text()
     command = [sys.executable, "-m", "irlab", "run", script]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)

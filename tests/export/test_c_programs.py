@@ -8,7 +8,7 @@ import pytest
 
 import irlab
 from irlab import gallery, te
-from tests.tools import need
+from tests.tools import need, need_cc
 
 
 def call_from_c(folder, code, arrays, sizes=()):
@@ -30,7 +30,7 @@ def call_from_c(folder, code, arrays, sizes=()):
             fwrite(a{last}, 1, sizeof a{last}, stdout);
             return status;
         }}""")
-    link = [need("gcc"), "-Wall", "-Werror", "program.c", code, "-o", "program", "-lm", "-pthread"]
+    link = [need_cc(), "-Wall", "-Werror", "program.c", code, "-o", "program", "-lm", "-pthread"]
     subprocess.run(link, cwd=folder, check=True)
     output = subprocess.run([folder / "program"], capture_output=True, check=True, env={}).stdout
     return np.frombuffer(output, arrays[-1].dtype).reshape(arrays[-1].shape)

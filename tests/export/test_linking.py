@@ -13,7 +13,7 @@ from irlab import te
 from irlab.codegen.llvm import platform
 from irlab.codegen.llvm.c_names import c_name, parameter_name
 from irlab.codegen.llvm.standalone import artifacts
-from tests.tools import need
+from tests.tools import need, need_cc
 
 N = 1 << 16
 HEADERS = "assert ctype errno fenv float inttypes limits locale math setjmp signal stdarg stddef"
@@ -35,7 +35,7 @@ def link(folder, kernels, *options):
     for number, made in enumerate(kernels):
         (folder / f"k{number}.o").write_bytes(made.object)
     objects = [f"k{number}.o" for number in range(len(kernels))]
-    subprocess.run([need("cc"), *options, *objects, "-pthread", "-lm"], cwd=folder, check=True)
+    subprocess.run([need_cc(), *options, *objects, "-pthread", "-lm"], cwd=folder, check=True)
 
 
 @with_glibc
@@ -133,7 +133,7 @@ int main(void) {
 def test_kernels_share_one_pool_which_ends_when_their_library_is_unloaded(tmp_path):
     link(tmp_path, [doubling("first"), doubling("second")], "-shared", "-o", "both.so")
     (tmp_path / "loader.c").write_text(LOADER, "utf-8")
-    subprocess.run([need("cc"), "loader.c", "-ldl"], cwd=tmp_path, check=True)
+    subprocess.run([need_cc(), "loader.c", "-ldl"], cwd=tmp_path, check=True)
     threads = {"IRLAB_NUM_THREADS": "4"}
     counts = subprocess.check_output(["./a.out"], cwd=tmp_path, env=threads, text=True, timeout=200)
     assert counts.splitlines() == ["4 1"] * 20

@@ -56,6 +56,12 @@ def serve(pipe):
         pipe.send(run_here(pipe.recv(), pipe.send))
 
 
+def _cause(exit_code):
+    """Each system has its own word for touching a protected page."""
+    name = signal.Signals(-exit_code).name if exit_code < 0 else exit_code
+    return "SIGSEGV" if name in ("SIGBUS", 0xC0000005) else name
+
+
 class Worker:
     def __init__(self):
         self.process = None
@@ -78,7 +84,7 @@ class Worker:
         except (EOFError, ConnectionError):
             self.process.join()
             code = self.process.exitcode
-            kind = f"crash: {signal.Signals(-code).name if code < 0 else code}"
+            kind = f"crash: {_cause(code)}"
         self.close()
         return Result(kind, "", script)
 

@@ -12,8 +12,6 @@ from irlab import te
 from irlab.runtime import jit
 from tests.codegen.llvm import handmade as hand
 
-resource = pytest.importorskip("resource")
-
 
 def chain(stages):
     """Each stage reverses the one before and adds 1, which cannot be done in place."""
@@ -76,6 +74,7 @@ def test_the_allocator_is_compiled_only_for_a_kernel_that_uses_it(monkeypatch):
 
 
 def test_later_calls_touch_no_new_pages():
+    resource = pytest.importorskip("resource")
     kernel, a = chain(8), np.ones(1 << 18, "float32")
     out = kernel(a)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -1,7 +1,6 @@
 """Sweeps in this process: the rows, the failures, interrupts and the plot."""
 
 import itertools
-import os
 import signal
 import threading
 from dataclasses import replace
@@ -123,7 +122,7 @@ def test_an_interrupt_during_a_timing_keeps_the_finished_rows(monkeypatch):
 
     def third_is_endless(kernel, *arrays, budget):
         if next(calls) == 3:
-            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
             budget = 60
         return real(kernel, *arrays, budget=budget)
 

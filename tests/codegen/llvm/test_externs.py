@@ -10,6 +10,7 @@ from irlab import ir
 from irlab.errors import TargetError
 from irlab.ir import build as b
 from irlab.runtime.externs import extern_caller
+from irlab.runtime.jit import c_library
 from tests.codegen.llvm import handmade as hand
 
 FROM_CLANG = """
@@ -191,9 +192,8 @@ def test_a_result_keeps_its_declared_sign(f, expected):
     assert run_f({"f": f}, np.int64([200])) == [expected]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="loads the process's own C library")
 def test_a_declared_result_counts_even_without_argtypes():
-    cos = ctypes.CDLL(None)["cos"]
+    cos = c_library()["cos"]
     cos.restype = ctypes.c_double
     assert run_f({"f": cos}, np.float64([0])) == [1]
     with pytest.raises(TargetError, match="returns double"):

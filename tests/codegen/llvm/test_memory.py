@@ -1,9 +1,6 @@
 """Every pattern of access, with every kind of mask, right up against protected pages."""
 
-import ctypes
-import mmap
 import re
-import sys
 from itertools import permutations
 
 import numpy as np
@@ -12,22 +9,7 @@ import pytest
 from irlab import ir
 from irlab.ir import build as b
 from tests.codegen.llvm import handmade as hand
-
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-
-
-def fenced(values, at_end):
-    """A copy of `values` that ends, or starts, at a page that cannot be touched."""
-    page = mmap.PAGESIZE
-    room = -(-values.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), "uint8")
-    for offset in (0, page + room):
-        address = ctypes.c_void_p(memory.ctypes.data + offset)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    start = page + (room - values.nbytes if at_end else 0)
-    array = memory[start : start + values.nbytes].view(values.dtype)
-    array[:] = values
-    return array
+from tests.fuzz.fenced import fenced
 
 
 def patterns(lanes, step, table):
@@ -51,7 +33,6 @@ def masks(lanes, count):
     yield ir.Binary("<=", b.broadcast(b.sub(lanes, count), lanes), numbers), lane >= 1
 
 
-@posix_only
 @hand.on_every_runnable_target
 @pytest.mark.parametrize(
     ("dtype", "lanes"), [("float32", 8), ("float16", 4), ("bool", 16), ("int64", 3), ("uint8", 7)]
@@ -117,7 +98,6 @@ def test_sve_masks_are_predicates_at_any_width(lanes):
     assert assembly.count("ld1w") == assembly.count("st1w") == lanes // 4
 
 
-@posix_only
 def test_only_the_chosen_side_of_a_scalar_select_is_loaded():
     x, y = hand.buffer("x", "float32", 4), hand.buffer("y", "float32", 5)
 

@@ -11,7 +11,7 @@ from irlab.codegen.llvm.standalone import artifacts
 from irlab.ir import build as b
 from irlab.targets import get_target
 from tests.codegen.llvm import handmade as hand
-from tests.tools import need
+from tests.tools import need, need_cc
 
 PROGRAM = """
 #include <math.h>
@@ -91,7 +91,7 @@ def link_and_check(folder, compiler, code, emulators=((),)):
 @pytest.mark.parametrize("code", ["kernel.o", "kernel.s"])
 def test_a_c_program_links_the_kernel(target, code, tmp_path):
     write(target, tmp_path)
-    link_and_check(tmp_path, [need("cc", "gcc", "clang")], code)
+    link_and_check(tmp_path, [need_cc()], code)
 
 
 def test_a_cpp_program_can_too_and_llvm_compiles_the_ir(tmp_path):

@@ -60,7 +60,7 @@ def test_an_interrupt_ends_the_worker(fake_wgpu):
     fake_wgpu("import time; time.sleep(60)")
     kernel = gallery.add_one(4).build("spirv")
     with vulkan_device.device() as gpu:
-        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         kernel(ONES)
     assert gpu.process.poll() is not None
