@@ -37,7 +37,7 @@ def compare(op: str, a: object, b: object) -> ir.Expr:
     integers = [side._stored_as for side in both if side._stored_as.is_integer]
     if integers and (x.type.is_float or y.type.is_float):
         return _integer_with_float(op, x, y, integers[0].bits)
-    if {str(x.type.element), str(y.type.element)} == {"index", "uint64"}:
+    if are_index_and_uint64(x, y):
         return _index_with_uint64(op, x, y)
     left, right = unify(*both)
     if op in ("==", "!="):
@@ -105,6 +105,10 @@ def _integer_with_float(op: str, a: ir.Expr, b: ir.Expr, bits: int) -> ir.Expr:
     roughly = build.binary(op, *((wide, rounded) if real is a else (rounded, wide)))
     exactly = build.binary(op, converted(a, whole), converted(b, whole))
     return build.select(build.binary("==", rounded, wide), exactly, roughly)
+
+
+def are_index_and_uint64(a: ir.Expr, b: ir.Expr) -> bool:
+    return {str(a.type.element), str(b.type.element)} == {"index", "uint64"}
 
 
 def _index_with_uint64(op: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:

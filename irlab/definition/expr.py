@@ -14,7 +14,7 @@ import numpy as np
 
 from irlab import ir, limits
 from irlab.definition import numpy_protocols
-from irlab.definition.comparisons import compare
+from irlab.definition.comparisons import are_index_and_uint64, compare
 from irlab.definition.elements import literal, parse_type, python_number
 from irlab.definition.operands import (
     Operand,
@@ -24,6 +24,7 @@ from irlab.definition.operands import (
     in_float,
     is_float,
     number_node,
+    paired,
     unify,
     working_type,
 )
@@ -308,8 +309,12 @@ def apply(op: str, a: object, b: object) -> Expr:
             return _floor_divide_floats(as_expr(left), as_expr(right))[op == "%"]
         return Expr(build.binary(op, x, y), left._stored_as)
 
-    # Rounding keeps the order, so the lesser of two needs no wider type.
-    return operation(*unify(a, b)) if op in ("min", "max") else _combined(operation, a, b)
+    if op not in ("min", "max"):
+        return _combined(operation, a, b)
+    # Rounding keeps the order, so these need no wider type. Making an index unsigned does not.
+    if are_index_and_uint64(*(side._lowered() for side in paired(a, b)[0])):
+        return choose(apply("<", a, b), *((a, b) if op == "min" else (b, a)))
+    return operation(*unify(a, b))
 
 
 def choose(cond: object, then: object, otherwise: object) -> Expr:

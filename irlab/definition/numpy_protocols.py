@@ -6,6 +6,7 @@ Left to itself, NumPy takes any object for one opaque number, and `np.dot(A, B)`
 from __future__ import annotations
 
 import operator
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -96,4 +97,14 @@ def apply_to_scalars(
     name = function.__name__
     if name.startswith("nan") or name.endswith(("_type", "_cast")):
         raise refusal(f"np.{name}", owner)
-    return np.empty(0).__array_function__(function, (), args, options)
+    try:
+        return np.empty(0).__array_function__(function, (), args, options)
+    except (AttributeError, TypeError) as error:  # it asked for more than the operators
+        raise refusal(f"np.{name}", owner) from error
+
+
+def is_numpys_complaint(error: Exception) -> bool:
+    """Whether NumPy raised `error` over a list of expressions, which it asks nobody about."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    in_numpy = str(frame.f_globals.get("__name__")).startswith("numpy.")
+    return "ufunc" in str(error) or (in_numpy and isinstance(error, AttributeError))

@@ -160,6 +160,7 @@ class Tensor(Shaped, Displayed):
     __lt__, __gt__ = _operators("less", operator.lt)
     __le__, __ge__ = _operators("less_equal", operator.le)
     __neg__ = _operator("negative", operator.neg)
+    __pos__ = _operator("positive", operator.pos)
     __abs__ = _operator("abs", abs)
     __invert__ = _operator("bitwise_not", operator.invert)
 
@@ -354,8 +355,8 @@ def compute(
             op = _operation(name, axes, fn(*axes), parse_requirements(requires))
     except Error as error:
         raise type(error)(f"In {name}: {error.problem}", error.hint) from None
-    except TypeError as error:
-        if "ufunc" not in str(error):
+    except (AttributeError, TypeError) as error:
+        if not numpy_protocols.is_numpys_complaint(error):
             raise
         raise DefinitionError(
             f"In {name}: NumPy's functions cannot take an expression.",

@@ -229,11 +229,11 @@ class _Prologue:
             return
         stage = self.ctx.state.stages[tensor.key]
         name, label = self.ctx.name(stage), self.ctx.labels.label(stage.op.outputs[0])
-        message: list[str | Expr] = [f"In {label}: {requirement.problem} In this call"]
-        for symbol in self.known:
-            if symbol in requirement.cond.uses and symbol.type == ir.INDEX:
-                message += [f", {symbol.name} is ", symbol]
-        message.append(".")
+        message: list[str | Expr] = [f"In {label}: {requirement.problem}"]
+        sizes = [x for x in self.known if x in requirement.cond.uses and x.type == ir.INDEX]
+        for size in sizes:
+            start = " In this call" if size is sizes[0] else ""
+            message += [f"{start}, {size.name} is ", size, "." if size is sizes[-1] else ""]
         self.body.append(ir.Check(requirement.cond, "bounds", tuple(message), origin=Origin(name)))
 
     def _bind(self, symbol: ir.Var, value: Expr, array: ir.Buffer) -> None:

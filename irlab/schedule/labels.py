@@ -38,6 +38,7 @@ class Labels:
 
     def __init__(self, args: Sequence[object], names: Mapping[Tensor, str]) -> None:
         self._names = names
+        self._labels: dict[Tensor, str] = {}
         self._positions = {arg: at for at, arg in enumerate(args) if isinstance(arg, Tensor)}
         self._counts = Counter({tensor.key: tensor.name for tensor in names}.values())
 
@@ -51,7 +52,9 @@ class Labels:
             return name
         if tensor in self._positions:
             return f"{name} (args[{self._positions[tensor]}])"
-        return f"{name} ({self._definition(tensor)})"
+        if tensor not in self._labels:  # a long formula may have a check for each of its reads
+            self._labels[tensor] = f"{name} ({self._definition(tensor)})"
+        return self._labels[tensor]
 
     def explain(self, error: Error) -> None:
         """Add to `error` a sentence on each tensor in it whose name others share."""
@@ -60,13 +63,15 @@ class Labels:
             unique = {tensor.key: name for tensor, name in self._names.items()}
             call = step.call(lambda x: identifier(unique.get(getattr(x, "key", None), x.name)))
             problem = call + problem.removeprefix(plain)
-        words = set(re.findall(r"\w+(?:\.\w+)*", problem))
-        sentences = [
-            self._sentence(tensor)
+        shared = {
+            spelling: tensor
             for tensor, name in self._names.items()
-            if self._counts[tensor.name] > 1 and not words.isdisjoint((name, identifier(name)))
-        ]
-        if sentences := list(dict.fromkeys(sentences)):
+            for spelling in (name, identifier(name))
+            if self._counts[tensor.name] > 1
+        }
+        words = re.findall(r"\w+(?:\.\w+)*", problem)
+        meant = dict.fromkeys(shared[word] for word in words if word in shared)
+        if sentences := list(map(self._sentence, meant)):
             Error.__init__(error, problem, " ".join([error.hint, *sentences]).strip(), step)
 
     def _sentence(self, tensor: Tensor) -> str:

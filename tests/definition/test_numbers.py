@@ -154,6 +154,10 @@ def test_a_comparison_with_an_axis_is_exact(dtype, offset):
         assert found.tolist() == [relation(x, i + offset) for i, x in enumerate(values.tolist())]
 
 
+def test_a_negative_index_is_less_than_any_uint64():
+    assert run(lambda i, x: te.max(x, i - 1), np.uint64([0, 7, 0])).tolist() == [0, 7, 1]
+
+
 def test_a_python_float_beside_float32_data_is_a_float32_as_in_numpy():
     assert run(lambda i, x: x == 0.1, np.float32([0.1])).all()
 

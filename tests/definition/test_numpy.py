@@ -50,7 +50,7 @@ def is_same(got, want):
     return np.shape(got) == np.shape(want) and np.allclose(got, want, equal_nan=True)
 
 
-def survey(functions, calls, refusals=REFUSALS):
+def survey(functions, calls):
     """The names of the functions that gave a value, and each call whose value was wrong."""
     answered, wrong = set(), []
     with warnings.catch_warnings(action="ignore"):
@@ -63,7 +63,7 @@ def survey(functions, calls, refusals=REFUSALS):
                     continue  # NumPy has no value to compare with
                 try:
                     got = value_of(function(*args))
-                except refusals:
+                except REFUSALS:
                     continue
                 answered.add(name)
                 if not is_same(got, want):
@@ -149,8 +149,7 @@ def test_every_numpy_function_of_expressions():
     x, y, nan = A[0, 0], A[0, 1], B[1, 1]
     calls = [(x,), (nan,), (size,), (x, y), (x, 2), ([1.0, 2.0, 3.0], x), (True, x, y), (x, 0, 1)]
     calls += [(A[0],), (A[0], B[0])]
-    # NumPy's own code runs on expressions, and stops with whatever error it meets first.
-    answered, wrong = survey(numpy_functions(), calls, (*REFUSALS, AttributeError, ValueError))
+    answered, wrong = survey(numpy_functions(), calls)
     assert wrong == []
     assert answered >= {"convolve", "dot", "add", "less"}
 
@@ -193,6 +192,8 @@ def test_a_tensor_of_rank_0_is_its_element_in_a_body():
         (lambda: np.add(A, B, dtype="float32"), r"np\.add with dtype="),
         (lambda: np.sum([A, B]), "NumPy cannot take the tensor A"),
         (lambda: np.nan_to_num(A[0, 0]), r"np\.nan_to_num cannot take the expression `A\[0, 0\]`"),
+        (lambda: np.mean(A[0, 0]), r"np\.mean cannot take the expression"),
+        (lambda: te.compute((2,), lambda i: np.mean([A[i, 0], A[i, 1]])), "NumPy's functions"),
         (lambda: max(A, B), "no truth value"),
         (lambda: list(te.placeholder((2, size), name="X")[0]), "X has shape"),
         (lambda: te.compute((2,), lambda i: 1 if Z == 2 else 0), "no truth value"),

@@ -182,7 +182,7 @@ class Tensor(te.Tensor):
 
 
 _ARITHMETIC = (*_BINARY, "truediv")
-for _op in ("neg", "abs", "invert", "lt", "le", "gt", "ge", *_ARITHMETIC):
+for _op in ("neg", "pos", "abs", "invert", "lt", "le", "gt", "ge", *_ARITHMETIC):
     for _method in (f"__{_op}__", *[f"__r{_op}__"] * (_op in _ARITHMETIC)):
         setattr(Tensor, _method, with_classic_result(getattr(te.Tensor, _method)))
 
