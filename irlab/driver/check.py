@@ -220,7 +220,7 @@ class Trial:
         bits = [output.tobytes() for output in outputs]
         last_bits, results = self._last_judged
         if bits != last_bits:
-            names = [tensor.name for tensor in self._outputs]
+            names = [param.label for param in self._output_params]
             results = list(map(compare, names, outputs, self.expected))
             # Shaking takes a dozen evaluations, and nearly every correct kernel can do without.
             if any(x.in_doubt for x in results) and not any(x.mismatch for x in results):

@@ -81,3 +81,9 @@ def test_a_call():
 def test_a_name_that_is_not_shared_needs_no_explaining():
     with pytest.raises(irlab.DefinitionError, match=r"input placeholder, which .* Add it\.$"):
         irlab.lower(te.create_schedule(stray.op), [stray])
+
+
+def test_a_wrong_result():
+    s = te.create_schedule([doubled.op, stray.op])
+    s.add_pass(irlab.Pass("drop_last", lambda body: body[:-1]))
+    assert "compute_1 (args[2])" in irlab.check(s, [left, doubled, stray]).message
