@@ -127,14 +127,16 @@ def families() -> dict[str, list[Callable[[], Subject]]]:
         "Gallery": [partial(example, x) for x in gallery.KERNELS if x not in moves_only],
         "8 layers, 64 wide": nets(8, 64),
         "50 layers, 32 wide": nets(50, 32),
-        "50 layers, 512 wide": nets(50, 512),
+        "50 layers, 512 wide": [
+            partial(net, x, 50, 512, False) for x in ("relu", "tanh", "residual")
+        ],
         "8 layers, 64 wide, float16": nets(8, 64, "float16"),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mutants", type=int, default=8, help="for each kernel")
+    parser.add_argument("--mutants", type=int, default=6, help="for each kernel")
     count = parser.parse_args().mutants
     print("Kernels", "mutants", *OUTCOMES, "largest change missed", sep=" | ")
     for family, subjects in families().items():

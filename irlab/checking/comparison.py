@@ -42,21 +42,25 @@ def compare(name: str, got: NDArray[Any], expected: Expected) -> Comparison:
     operands = [got, expected.values, expected.tolerance, proved]
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     pieces: Any = np.nditer(operands, flags, order="C", buffersize=min(got.size, BLOCK))
+    usual_size = typical(expected.values) if got.dtype.kind == "f" else 0.0
+    close, rare = _CLOSE[expected.float_bits], _UNUSUAL[expected.float_bits]
     for x, want, tolerance, bound in pieces:
         differing, errors = _differences(x, want)
-        unsure = tolerance == np.inf
-        judged, sizes = ~unsure[differing], _sizes(want[differing], expected)
-        unusual = errors > _UNUSUAL[expected.float_bits] * sizes
+        allowed = tolerance[differing]
+        worst = max(worst, float(errors[allowed != np.inf].max(initial=0.0)))
+        undecided += int(np.count_nonzero(tolerance == np.inf))
+        # Nearly every difference is too small to need a closer look.
+        notable = (errors > allowed) | (errors > rare * usual_size)
+        differing, errors, allowed = differing[notable], errors[notable], allowed[notable]
+        sizes, bounds = _sizes(want[differing], usual_size), bound[differing]
+        unusual, is_judged = errors > rare * sizes, allowed != np.inf
         # A measured allowance is not trusted in the last digits, nor once the runs have scattered.
-        trusted = unusual & (tolerance[differing] <= _WIDE * sizes)
-        allowed = np.where(trusted, tolerance[differing], bound[differing])
+        allowed = np.where(unusual & (allowed <= _WIDE * sizes), allowed, bounds)
         is_wrong = errors > allowed
-        is_far = errors > _CLOSE[expected.float_bits] * sizes
-        is_far &= ~is_wrong & (bound[differing] > _WIDE * sizes)
-        undecided += int(np.count_nonzero(unsure) + np.count_nonzero(is_far & judged))
+        is_far = ~is_wrong & (errors > close * sizes) & (bounds > _WIDE * sizes)
+        undecided += int(np.count_nonzero(is_far & is_judged))
         far += int(np.count_nonzero(is_far))
         in_doubt = in_doubt or bool(undecided or (unusual & ~is_wrong).any())
-        worst = max(worst, float(errors.max(initial=0.0, where=judged)))
         bad = differing[is_wrong]
         if bad.size and not first:
             at = [int(index) for index in np.unravel_index(done + bad[0], got.shape)]
@@ -77,12 +81,12 @@ def _differences(x: NDArray[Any], want: NDArray[Any]) -> tuple[NDArray[Any], NDA
     return differing, errors if x.dtype.kind == "f" else errors.clip(1)
 
 
-def _sizes(want: NDArray[Any], expected: Expected) -> Any:
+def _sizes(want: NDArray[Any], usual_size: float) -> Any:
     """What to measure errors against. An element that cancels to near 0 counts as a typical one."""
-    if want.dtype.kind != "f" or not want.size:
+    if want.dtype.kind != "f":
         return 0.0
     own = np.where(np.isfinite(want), np.abs(want, dtype=np.float64), 0.0)
-    return np.maximum(own, typical(expected.values))
+    return np.maximum(own, usual_size)
 
 
 def wrong_everywhere(expected: Expected) -> NDArray[Any]:

@@ -6,16 +6,16 @@ are scaled until its sums have a chosen size. That suits any activation, and any
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
 from irlab import ir
-from irlab.checking.folds import factors_of
 from irlab.checking.reference import BLOCK, Evaluation
 from irlab.definition.tensor import ComputeOp, Tensor
 from irlab.driver.samples import computes
-from irlab.ir.visit import loads, subexpressions
+from irlab.ir.visit import subexpressions
 from irlab.runtime.arrays import Array
 
 _FEWEST_LAYERS = 3
@@ -38,34 +38,55 @@ def balance(outputs: Sequence[Tensor], arrays: Mapping[Tensor, Array], start: Ev
         if tensor.type.is_float:
             array *= _BIAS_SCALE if tensor in biases else _LAYER_SIZE
     known, unused = dict(arrays), {tensor for tensor in arrays if tensor.type.is_float}
-    held = start(outputs, arrays).held
-    for op, factors in _layers(outputs).items():
+    layers, held = _layers(outputs), start(outputs, arrays).held
+    readers = Counter(tensor for op in layers for tensor in op.input_tensors)
+    #: For each tensor of weights, the size of each layer that uses it.
+    sizes: dict[Tensor, list[float]] = {}
+    for op in layers:
         if op not in held or held[op].size > 4 * BLOCK:
             continue
-        sources = [_sources(factor, known) for factor in factors]
-        sums = start(op.outputs, known).run()[0].values
-        # Weights are a factor that comes straight from inputs which no earlier layer has used.
-        if weights := [found[0] for found in sources if found and unused.issuperset(found)]:
-            size = float(
-                np.hypot.reduce(sums.ravel(), dtype=float, initial=0) / max(sums.size, 1) ** 0.5
-            )
-            if 0 < size < np.inf:
-                arrays[weights[-1]][...] *= _LAYER_SIZE / size
-                sums = start(op.outputs, known).run()[0].values
+        sources = [_sources(tensor, known) for tensor in op.input_tensors]
+        size = _root_mean_square(sums := start(op.outputs, known).run()[0].values)
+        if 0 < size < np.inf:
+            for shared in sizes.keys() & {found[0] for found in sources if len(found) == 1}:
+                sizes[shared].append(size)
+            # Weights come straight from inputs that no earlier layer has used.
+            if fresh := [found[0] for found in sources if found and unused.issuperset(found)]:
+                weights = max(reversed(fresh), key=lambda x: (readers[x], arrays[x].size))
+                arrays[weights][...] *= _LAYER_SIZE / size
+                sums, sizes[weights] = start(op.outputs, known).run()[0].values, [_LAYER_SIZE]
         known[op.outputs[0]] = sums
         unused.difference_update(*sources)
+    # Weights that many layers share are corrected for how those layers grew, on average.
+    for weights, (first, *later) in sizes.items():
+        if later:
+            arrays[weights][...] *= (first / later[-1]) ** (1 / len(later))
 
 
-def _layers(outputs: Sequence[Tensor]) -> dict[ComputeOp, tuple[ir.Expr, ir.Expr]]:
-    """Each sum of products of floats, with its two factors."""
-    sums = [op for op in computes(outputs) if op.fold is not None and op.fold.op == "+"]
-    floats = [op for op in sums if op.values[0].type.is_float]
-    return {op: factors for op in floats if (factors := factors_of(op.values[0]))}
+def _root_mean_square(values: Array) -> float:
+    length = np.hypot.reduce(values.ravel(), dtype=float, initial=0)  # which cannot overflow
+    return float(length / np.sqrt(max(values.size, 1)))
 
 
-def _sources(factor: ir.Expr, known: Collection[Tensor]) -> list[Tensor]:
+def _layers(outputs: Sequence[Tensor]) -> list[ComputeOp]:
+    """The sums of floats whose terms multiply, and read more than one tensor."""
+
+    def is_layer(op: ComputeOp) -> bool:
+        if op.fold is None or len(op.values) > 1 or len(op.input_tensors) < 2:
+            return False
+        multiplies = any(_is_float_operation(x, "*") for x in subexpressions(*op.values))
+        return multiplies and _is_float_operation(op.fold.results[0], "+")
+
+    return list(filter(is_layer, computes(outputs)))
+
+
+def _is_float_operation(expr: ir.Expr, *ops: str) -> bool:
+    return isinstance(expr, ir.Binary) and expr.op in ops and expr.type.is_float
+
+
+def _sources(factor: Tensor, known: Collection[Tensor]) -> list[Tensor]:
     """The `known` tensors from which `factor` is computed."""
-    read = [load.buffer for load in loads(factor) if isinstance(load.buffer, Tensor)]
+    read = [factor]
     for tensor in read:  # which grows on the way
         if tensor not in known:
             read += [earlier for earlier in tensor.op.input_tensors if earlier not in read]
@@ -77,7 +98,7 @@ def _biases(outputs: Sequence[Tensor]) -> set[ir.Buffer]:
     added, otherwise_used = set[ir.Buffer](), set[ir.Buffer]()
     for op in computes(outputs):
         for expr in subexpressions(*op.values):
-            is_sum = isinstance(expr, ir.Binary) and expr.op in ("+", "-")
+            is_sum = _is_float_operation(expr, "+", "-")
             operands = [x.buffer for x in expr.children if isinstance(x, ir.Load)]
             (added if is_sum else otherwise_used).update(operands)
     return added - otherwise_used

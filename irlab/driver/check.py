@@ -126,10 +126,18 @@ class Trial:
 
     def _balance(self) -> None:
         """Scale the made-up weights of a deep net, which would otherwise overflow."""
-        if balancing.is_deep(self._outputs):
+        if not balancing.is_deep(self._outputs):
+            return
+        usual = {tensor: array.copy() for tensor, array in self._arrays.items()}
+        for is_positive in (False, True):
+            for tensor, array in self._arrays.items():
+                array[...] = abs(usual[tensor]) if is_positive else usual[tensor]
             with contextlib.suppress(BoundsError):  # in a layer's elements that nothing needs
                 balancing.balance(self._outputs, self._arrays, self._evaluation)
             self._adopt(self.inputs, self._symbols)
+            # All of a narrow layer's ReLUs may be off at once. With positive inputs none is.
+            if all(x.values.any() for x in self.expected if x.values.dtype.kind == "f"):
+                return
 
     def _avoid_nan(self) -> None:
         """A sum of logs of numbers of both signs is NaN, and nearly any kernel would match that."""

@@ -161,6 +161,23 @@ def test_made_up_weights_keep_a_float16_net_with_biases_alive():
     assert np.abs(values[0] - values[1]).max() > 0.01, "the biases have drowned out the data"
 
 
+def test_made_up_weights_keep_a_narrow_net_alive():
+    trial = trial_of(Net("relu", 30, 2), None)
+    assert trial.run(writing(0)).stage == "kernel"
+
+
+def test_made_up_weights_that_all_layers_share_neither_overflow_nor_die_out():
+    x = X = te.placeholder((8, 64), "float16")
+    W = te.placeholder((64, 64), "float16")
+    for _ in range(40):
+        x = ops.relu(ops.dense(x, W))
+    assert (
+        0.01
+        < Trial(irlab.lower(te.create_schedule(x.op), [X, W, x])).expected[0].values.max()
+        < 100
+    )
+
+
 @pytest.mark.parametrize(("kind", "depth"), [("relu", 16), ("norm", 3)])
 def test_mutants_that_change_the_result_are_caught(kind, depth):
     found = list(mutation.mutants(mutation.net(kind, depth, 24, made_up=True), count=10))
