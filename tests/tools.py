@@ -27,9 +27,7 @@ def need(*names):
 def need_cc():
     """A C compiler that takes gcc's options and links the host's objects."""
     if sys.platform == "win32":
-        pytest.skip(
-            "gcc is MinGW's here, and the host's objects are for Microsoft's linker"
-        )
+        pytest.skip("gcc is MinGW's here, and the host's objects are for Microsoft's linker")
     return need("cc", "gcc", "clang")
 
 

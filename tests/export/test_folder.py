@@ -1,6 +1,7 @@
 """What an export holds, and how it treats the folder."""
 
 import errno
+import contextlib
 import hashlib
 import json
 import os
@@ -106,7 +107,10 @@ def test_a_manifest_cannot_point_outside_its_folder(tmp_path):
     entry = {"sha256": hashlib.sha256(b"mine").hexdigest()}
     manifest["files"] |= {"../outside.txt": entry, str(outside): entry, "link": entry}
     manifest_path.write_text(json.dumps(manifest))
-    (tmp_path / "out" / "link").symlink_to(outside)
+    with contextlib.suppress(OSError):
+        (tmp_path / "out" / "link").symlink_to(outside)
+    if not (tmp_path / "out" / "link").exists():
+        pytest.skip("this user may not make symbolic links, as most on Windows may not")
     small().export(tmp_path / "out")
     assert (tmp_path / "out" / "link").read_text() == "mine"
 

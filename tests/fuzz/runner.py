@@ -42,6 +42,8 @@ def run_here(job, announce=lambda script: None):
     except Disagreement as error:
         return Result(*error.args, case.script)
     except Exception as error:
+        if "access violation" in str(error):  # on Windows, ctypes turns a crash into an OSError
+            return Result("crash: SIGSEGV", str(error), case.script)
         frame = traceback.extract_tb(error.__traceback__)[-1]
         kind = f"{type(error).__name__} in {Path(frame.filename).name}:{frame.name}"
         return Result(kind, "".join(traceback.format_exception(error, limit=-5)), case.script)

@@ -90,7 +90,7 @@ class Inspection:
         for line in machine.assembly(machine.clone(self._module), self._target).splitlines():
             words = line.split() or [""]
             if words[0] in (".section", ".text"):
-                in_debug_section = re.search(r"\.debug_|__DWARF", line) is not None
+                in_debug_section = re.search(r"\.debug[_$]|__DWARF", line) is not None
             elif words[0] == ".loc":
                 number = int(words[2])
             elif "Begin function" in line:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
@@ -19,6 +18,7 @@ from irlab.definition.elements import parse_type
 from irlab.definition.expr import as_expr, node_of, user_value
 from irlab.definition.operands import unify
 from irlab.ir.visit import subexpressions
+from irlab.runtime.jit import c_library
 
 #: Functions that irlab leaves to the C library, one element at a time.
 _ONLY_IN_C = "acos acosh asin asinh atan atanh cosh exp2 log10 log1p log2 sinh tan".split()  # noqa: SIM905
@@ -33,11 +33,28 @@ def library_functions(exprs: Iterable[ir.Expr]) -> dict[str, object]:
     found: dict[str, object] = {}
     for name in [node.name for node in subexpressions(*exprs) if isinstance(node, ir.Extern)]:
         double = name if name in _ARITY else name.removesuffix("f")
-        if double in _ARITY:
+        if double not in _ARITY:
+            continue
+        if hasattr(library := c_library(), name):
             type = ctypes.c_double if name == double else ctypes.c_float
-            library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
             found[name] = ctypes.CFUNCTYPE(type, *[type] * _ARITY[double])((name, library))
+        else:
+            found[name] = _by_way_of_double(double)
     return found
+
+
+def _by_way_of_double(name: str) -> str:
+    """LLVM IR for a float function that Windows has only in its headers, such as `hypotf`."""
+    params = "xy"[: _ARITY[name]]
+    widened = "".join(f"%wide.{x} = fpext float %{x} to double\n" for x in params)
+    return f"""
+        declare double @{name}({", ".join("double" for _ in params)})
+        define float @{name}f({", ".join(f"float %{x}" for x in params)}) {{
+          {widened}
+          %wide = call double @{name}({", ".join(f"double %wide.{x}" for x in params)})
+          %result = fptrunc double %wide to float
+          ret float %result
+        }}"""
 
 
 def _from_c(name: str) -> Callable[..., te.Expr]:
