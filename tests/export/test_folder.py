@@ -1,7 +1,7 @@
 """What an export holds, and how it treats the folder."""
 
-import errno
 import contextlib
+import errno
 import hashlib
 import json
 import os
