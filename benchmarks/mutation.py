@@ -119,6 +119,7 @@ def families() -> dict[str, list[Callable[[], Subject]]]:
         return [
             partial(net, kind, depth, width // 8 if kind == "conv" else width, made_up, dtype)
             for kind in LAYERS
+            if kind != "attention" or depth < 50  # each mutant would be slow to build
             for made_up in (False, True)
         ]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from irlab.checking.estimates import typical
+from irlab.checking.estimates import Array, typical
 from irlab.checking.reference import BLOCK, Expected
 
 # These are shares of an element's size, some by the bits of the definition's coarsest float.
@@ -21,6 +21,8 @@ _WIDE = 1 / 4
 _CLOSE = {16: 2.0**-5, 32: 2.0**-9, 64: 2.0**-9}
 #: Rounding seldom makes a difference as large as this.
 _UNUSUAL = {16: 2.0**-8, 32: 2.0**-14, 64: 2.0**-40}
+#: Random errors may come to this many times their usual total. Sums round as float32 or better.
+_LUCK, _ROUNDOFF = 4, 2.0**-24
 
 
 class Comparison(NamedTuple):
@@ -57,7 +59,9 @@ def compare(name: str, got: NDArray[Any], expected: Expected) -> Comparison:
         # A measured allowance is not trusted in the last digits, nor once the runs have scattered.
         allowed = np.where(unusual & (allowed <= _WIDE * sizes), allowed, bounds)
         is_wrong = errors > allowed
-        is_far = ~is_wrong & (errors > close * sizes) & (bounds > _WIDE * sizes)
+        is_far = (
+            ~is_wrong & (errors > close * sizes) & ~_is_plausible(errors, bounds, sizes, expected)
+        )
         undecided += int(np.count_nonzero(is_far & is_judged))
         far += int(np.count_nonzero(is_far))
         in_doubt = in_doubt or bool(undecided or (unusual & ~is_wrong).any())
@@ -87,6 +91,16 @@ def _sizes(want: NDArray[Any], usual_size: float) -> Any:
         return 0.0
     own = np.where(np.isfinite(want), np.abs(want, dtype=np.float64), 0.0)
     return np.maximum(own, usual_size)
+
+
+def _is_plausible(errors: Array, bounds: Array, sizes: Array, expected: Expected) -> Array:
+    """Whether rounding is likely to make such `errors`, and their proved `bounds` say something.
+
+    A long sum's errors mostly cancel, and stay far inside its bound. Those that all lean one way
+    come to at most a unit of roundoff for each term.
+    """
+    likely = _LUCK * bounds / expected.terms**0.5 + expected.terms * _ROUNDOFF * sizes
+    return (bounds <= _WIDE * sizes) & (errors <= likely)
 
 
 def wrong_everywhere(expected: Expected) -> NDArray[Any]:

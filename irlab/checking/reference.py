@@ -44,6 +44,8 @@ class Expected:
     tolerance: NDArray[np.float64]
     #: The width of the coarsest float that the definition computes with.
     float_bits: int = 32
+    #: The most terms of any reduction whose length is fixed.
+    terms: float = 1
     #: If `tolerance` was measured, the wider one that is proved.
     proved: NDArray[np.float64] | None = None
 
@@ -52,20 +54,18 @@ def evaluate(
     outputs: Sequence[Tensor],
     inputs: Mapping[Tensor, NDArray[Any]],
     symbols: Mapping[ir.Var, Number],
-    call_extern: Callable[[ir.Extern, list[object]], object] | None = None,
-    stretched: Collection[Tensor] = (),
-    on_gpu: bool = False,
+    **options: Any,
 ) -> list[Expected]:
-    """Each of `outputs`, given an array for each placeholder and a value for each symbol.
+    """Each of `outputs`, given an array for each placeholder and a value for each symbol."""
+    return Evaluation(outputs, inputs, symbols, **options).run()
+
+
+class Evaluation:
+    """One pass through a definition, from `inputs`, which need not be placeholders.
 
     A read out of range raises `BoundsError` only if an output needs it. In the `stretched` inputs
     an extent of 1 takes any index. `on_gpu` allows for Vulkan's coarser arithmetic.
     """
-    return Evaluation(outputs, inputs, symbols, call_extern, stretched, on_gpu).run()
-
-
-class Evaluation:
-    """One pass through a definition. It takes what `evaluate` does; `inputs` may be any tensors."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Evaluation:
         #: The computes whose results are stored, each after those that it reads.
         self.held: dict[ComputeOp, _Compute] = {}
         self._readers_left: Counter[Tensor] = Counter()
-        self._float_bits = 64
+        self._float_bits, self._terms = 64, 1.0
         with np.errstate(all="ignore"), deep_recursion():
             self._plan()
 
@@ -109,6 +109,8 @@ class Evaluation:
                     )
             types = [x.type for x in subexpressions(*op.values)] + [x.type for x in op.outputs]
             self._float_bits = min([self._float_bits, *(x.bits for x in types if x.is_float)])
+            if compute.terms < math.inf:
+                self._terms = max(self._terms, compute.terms)
         self.held = dict(reversed(self.held.items()))
 
     def run(self) -> list[Expected]:
@@ -136,7 +138,9 @@ class Evaluation:
             if result.failure is not None and result.failure.any():
                 raise self.world.bounds_error(int(result.failure[result.failure != 0][0]))
         return [
-            Expected(x.value, np.broadcast_to(x.doubt, x.value.shape), self._float_bits)
+            Expected(
+                x.value, np.broadcast_to(x.doubt, x.value.shape), self._float_bits, self._terms
+            )
             for x in results
         ]
 

@@ -27,7 +27,7 @@ _INDEPENDENT_RUNS, _CORRELATED_RUNS = 4, 3
 #: Two more push everything outward, and everything up.
 _RUNS = _INDEPENDENT_RUNS + _CORRELATED_RUNS + 2
 #: Every run holds its own tensors, so none may be larger than this.
-_LARGEST_TENSOR = 1 << 23
+_LARGEST_TENSOR = 1 << 21
 #: Marks a value that may differ from the kernel's, so that what is done to it may round otherwise.
 _SOME_DOUBT = 1e-200
 
@@ -37,6 +37,7 @@ def tightened(start: Callable[[], Evaluation], proved: list[Expected]) -> list[E
     bounded = start()
     if len(bounded.held) < 2 or max(x.size for x in bounded.held.values()) > _LARGEST_TENSOR:
         return proved
+    # `bounded` and `smooth` start from the same allowances, so their errors differ by the jumps.
     smooth, *runs = (start() for _ in range(1 + _RUNS))
     for evaluation in (smooth, *runs):
         evaluation.world.ignores_jumps = True

@@ -94,13 +94,20 @@ def test_a_result_that_compared_nothing_is_not_ok_unless_it_is_empty():
     assert checked() and str(checked()).startswith("ok: ")
 
 
-def test_within_an_allowance_that_says_nothing_only_a_close_result_is_right():
-    s, A, out, _ = row_reduction(te.sum, (1, 200_000))
-    a = np.random.default_rng(0).standard_normal((1, 200_000), "float32")
+@pytest.mark.parametrize("n", [16_000, 200_000])
+def test_within_the_wide_allowance_of_a_long_sum_only_a_close_result_is_right(n):
+    s, A, out, _ = row_reduction(te.sum, (1, n))
+    a = np.random.default_rng(0).standard_normal((1, n), "float32")
     trial = Trial(irlab.lower(s, [A, out]), [a])
     assert str(trial.run(writing(np.cumsum(a)[-1]))).startswith("ok: ")
-    for wrong in (0, a.sum() * 1.01):
-        assert str(trial.run(writing(wrong))).startswith("UNDECIDED")
+    assert str(trial.run(writing(a.sum() * 1.01))).startswith("UNDECIDED")
+    assert not trial.run(writing(0))
+
+
+def test_a_short_sum_that_cancels_may_be_far_off():
+    s, A, out, _ = row_reduction(te.sum, (1, 3))
+    result = irlab.check(s, [A, out], inputs=[np.float32([[1e5, 0.3, -1e5]])])
+    assert result.ok and not result.undecided and result.max_error > 0.003
 
 
 def test_a_long_sum_that_really_drifts_is_right():
