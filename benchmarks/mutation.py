@@ -119,7 +119,7 @@ def families() -> dict[str, list[Callable[[], Subject]]]:
         return [
             partial(net, kind, depth, width // 8 if kind == "conv" else width, made_up, dtype)
             for kind in LAYERS
-            if kind != "attention" or depth < 50  # each mutant would be slow to build
+            if depth < 50 or kind not in ("norm", "attention")  # too slow to build so often
             for made_up in (False, True)
         ]
 
