@@ -22,13 +22,17 @@ from irlab.checking.memory import (
     write_back,
 )
 from irlab.errors import ArgumentError, BoundsError
-from irlab.ir.build import compact_strides
+from irlab.ir.build import TRUE, as_int, compact_strides
+from irlab.ir.idle import has_output, may_act
 from irlab.ir.values import convert
 from irlab.ir.visit import expressions, names_bound, statements, subexpressions
 from irlab.limits import deep_recursion
 
 Action = Callable[[Frame], None]
 Values = Sequence[NDArray[Any] | bool | int | float]
+
+#: A loop longer than this is skipped if it has nothing to do.
+_LONG_LOOP = 1 << 10
 
 
 class TooMuchWork(Exception):
@@ -110,7 +114,8 @@ class _Interpreter(ExprCompiler):
                 for stmt in self.function.prologue:
                     self.statement(stmt)(self.frame)
                 self._adopt_declared_strides()
-                self.body(self.function.body)(self.frame)
+                if self.expr(has_output(self.function))(self.frame):
+                    self.body(self.function.body)(self.frame)
         finally:
             for memory, array in outputs:
                 write_back(memory, array)
@@ -206,6 +211,8 @@ class _Interpreter(ExprCompiler):
 
     def _loop(self, loop: ir.For) -> Action:
         start, stop = self.expr(loop.start), self.expr(loop.stop)
+        is_short = (as_int(loop.stop) or math.inf) <= _LONG_LOOP
+        acts = self.expr(TRUE if is_short else may_act(loop))
         cost, outer_watchers = _cost(loop.body), self.watchers
         races = RaceDetector(loop.var.name) if loop.kind is ir.LoopKind.PARALLEL else None
         if races is not None:
@@ -219,6 +226,8 @@ class _Interpreter(ExprCompiler):
 
         def run(frame: Frame) -> None:
             first, end = start(frame), stop(frame)
+            if end - first > _LONG_LOOP and not acts(frame):
+                return
             self.budget -= cost * max(end - first, 0)
             if self.budget < 0:
                 raise TooMuchWork

@@ -297,6 +297,9 @@ class _Compute:
         axis = self.op.reduce_axis[dimension - len(self.op.axis)]
         start, stop = (self._control(grid, end, folder) for end in (axis.start, axis.stop))
         lengths, done = np.where(grid.live, stop - start, 0), 0
+        later = (self._fixed_length(d) for d in range(dimension + 1, len(self.axes)))
+        if lengths.max() > BLOCK and any(n is not None and n <= 0 for n in later):
+            return  # there are no terms, however long this axis is
         step = self._step(block, temporaries)
         while done < (longest := self._longest(lengths, folder)):
             steps = self._along(dimension, range(done, min(done + step, longest)))

@@ -51,11 +51,16 @@ def parse_requirements(given: object) -> list[Requirement]:
 def element_node(value: object, where: ir.Expr = build.TRUE) -> ir.Expr:
     """`value` as an element. One made of axes alone is int64 if their ranges show that it must."""
     node = node_of(value)
-    if node.type == INDEX and not node.reads:
+    if node.type == INDEX and not _depends_on_data(node):
         too_wide = INT32.limits[1] < max(map(abs, range_of(node))) < math.inf
         if (too_wide and where is build.TRUE) or _fits_at_corners(node, where) is build.FALSE:
             return build.cast(node, INT64)
     return stored_node(value)
+
+
+def _depends_on_data(node: ir.Expr) -> bool:
+    axes = [x for x in variables_behind(node) if isinstance(x, AxisVar)]
+    return node.reads or any(x.start.reads or x.stop.reads for x in axes)
 
 
 def int32_requirements(

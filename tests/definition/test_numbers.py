@@ -257,3 +257,9 @@ def test_all_of_these_are_exported_exactly():
     assert [x.dtype for x in again.outputs] == [x.dtype for x in outs]
     assert [str(x) for x in again.requires] == [str(x) for x in outs[0].op.requires] != []
     assert any(x.type == ir.FLOAT64 for x in ir.subexpressions(*again.values[:2]))
+
+
+def test_an_axis_whose_range_is_data_is_still_stored_as_int32():
+    ends = te.placeholder((2,), "uint32", name="ends")
+    r = te.reduce_axis((ends[0], ends[1]), name="r")
+    assert te.compute((), lambda: te.max(r + 64, axis=r)).dtype == "int32"

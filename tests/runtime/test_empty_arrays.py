@@ -67,3 +67,11 @@ def test_an_empty_output_does_not_keep_another_from_being_written():
     out = np.ones((), "float32")
     irlab.build(s, [A, B, total])(*np.empty((2, HUGE, 0), "float32"), out)
     assert out == 0
+
+
+@pytest.mark.parametrize("operator", [ops.exp, ops.softmax, ops.sum])
+def test_the_interpreter_and_the_reference_have_nothing_to_do_either(operator):
+    A = matrix()
+    B = operator(A)
+    result = irlab.check(te.create_schedule(B), [A, B], inputs=[np.empty((HUGE, 0), "float32")])
+    assert result.ok and not result.skipped

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from irlab import ir
-from irlab.codegen.idle import has_output
 from irlab.codegen.llvm.abi import PATIENT_SLOT, WORK_SLOT, Status, frame_slots, slot_type
 from irlab.codegen.llvm.casts import cast
 from irlab.codegen.llvm.externs import Externs
@@ -14,6 +13,7 @@ from irlab.codegen.llvm.statements import Routine
 from irlab.codegen.llvm.unit import Unit
 from irlab.codegen.llvm.work import Work
 from irlab.ir.build import TRUE, all_of
+from irlab.ir.idle import has_output
 from irlab.ir.listing import listing
 from irlab.limits import deep_recursion
 from irlab.targets import Target

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from irlab import ir
-from irlab.codegen.idle import may_act
 from irlab.codegen.llvm import platform
 from irlab.codegen.llvm.abi import FAILURE_SLOT, NUMBERS_SLOT, STOP_SLOT, Status
 from irlab.codegen.llvm.casts import cast
@@ -16,6 +15,7 @@ from irlab.codegen.llvm.memory import array_type
 from irlab.codegen.llvm.unit import Unit
 from irlab.codegen.llvm.work import Work
 from irlab.ir import build
+from irlab.ir.idle import may_act
 from irlab.ir.visit import expressions, names_bound, names_used, statements
 
 #: What a function takes from its caller: a variable (or a piece of one), or a buffer's address.

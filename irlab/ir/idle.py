@@ -7,54 +7,55 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from irlab import ir
 from irlab.ir.build import FALSE, TRUE, all_of, any_of, binary, conjuncts, less, negate
+from irlab.ir.expr import Binary, Expr
+from irlab.ir.stmt import Allocate, Body, For, Function, Guard, If, Let, Prefetch, Stmt
 from irlab.ir.visit import bodies, names_bound
 
 
-def has_output(function: ir.Function) -> ir.Expr:
+def has_output(function: Function) -> Expr:
     """Whether any output has an element. If none has, no intermediate tensor is needed either."""
     sizes = [all_of(less(0, x) for x in output.extents) for output in function.outputs]
     return _either(sizes) if sizes else TRUE
 
 
-def may_act(loop: ir.For) -> ir.Expr:
+def may_act(loop: For) -> Expr:
     """A condition, known before `loop` starts, without which no iteration of it does anything."""
     varying = names_bound((loop,))
 
-    def known(cond: ir.Expr) -> ir.Expr:
+    def known(cond: Expr) -> Expr:
         parts = (part for conjunct in conjuncts(cond) for part in _parts(conjunct))
         return all_of(x for x in parts if not x.reads and varying.isdisjoint(x.uses))
 
-    def acts(stmt: ir.Stmt) -> ir.Expr:
+    def acts(stmt: Stmt) -> Expr:
         match stmt:
-            case ir.For(_, start, stop, body):
+            case For(_, start, stop, body):
                 return all_of([known(less(start, stop)), any_acts(body)])
-            case ir.Guard(cond, body):
+            case Guard(cond, body):
                 return all_of([known(cond), any_acts(body)])
-            case ir.If(cond, body, otherwise):
+            case If(cond, body, otherwise):
                 sides = (cond, body), (negate(cond), otherwise)
                 return _either(all_of([known(when), any_acts(side)]) for when, side in sides)
-            case ir.Let() | ir.Allocate() | ir.Prefetch():
+            case Let() | Allocate() | Prefetch():
                 return FALSE
         return _either(map(any_acts, bodies(stmt))) if bodies(stmt) else TRUE
 
-    def any_acts(body: ir.Body) -> ir.Expr:
+    def any_acts(body: Body) -> Expr:
         return _either(map(acts, body))
 
     return any_acts(loop.body)
 
 
-def _parts(cond: ir.Expr) -> list[ir.Expr]:
+def _parts(cond: Expr) -> list[Expr]:
     """`0 < min(a, b)` needs both `0 < a` and `0 < b`, and one may be known before the other."""
     match cond:
-        case ir.Binary("<" | "<=" as op, low, ir.Binary("min", a, b)):
+        case Binary("<" | "<=" as op, low, Binary("min", a, b)):
             return [*_parts(binary(op, low, a)), *_parts(binary(op, low, b))]
-        case ir.Binary("<" | "<=" as op, ir.Binary("max", a, b), high):
+        case Binary("<" | "<=" as op, Binary("max", a, b), high):
             return [*_parts(binary(op, a, high)), *_parts(binary(op, b, high))]
     return [cond]
 
 
-def _either(conds: Iterable[ir.Expr]) -> ir.Expr:
+def _either(conds: Iterable[Expr]) -> Expr:
     different = dict.fromkeys(conds)
     return TRUE if TRUE in different else any_of(different)
