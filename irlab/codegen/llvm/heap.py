@@ -59,8 +59,10 @@ class Heap:
         code.store(self._null, owner)
 
     def release_all(self) -> None:
-        for buffer in self._owners:
-            self.release(buffer)
+        """Without `volatile`, LLVM works out every slot's value at every way out: n² of them."""
+        for owner in self._owners.values():
+            memory = self.code.emit(ir.POINTER, f"load volatile ptr, {owner}, align 8")
+            self.code.do(f"call void @{self._free}({memory})")
 
 
 def last_uses(body: ir.Body) -> dict[int, list[ir.Buffer]]:
