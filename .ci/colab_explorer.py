@@ -25,6 +25,13 @@ def send_from_the_main_thread(*args, **options):
         send(*args, **options)
 ipykernel.comm.Comm.send = send_from_the_main_thread
 """
+SWEEP = """
+def make(factor):
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], factor=factor)[1])
+    return s, [A, B]
+irlab.sweep(make, {"factor": [4, 16]})
+"""
 README = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
 EXAMPLE = re.search(r"```python\n(.*?)irlab\.explore", README, re.DOTALL)[1]
 
@@ -58,6 +65,16 @@ with running_lab(shutil.which("chromium"), application="notebook") as lab:
     click(widget, "Graphs")
     expect(widget.locator(".graph .node")).to_have_count(2)
     expect_correct(widget)
+
+    page.evaluate(
+        "code => { const cell = Jupyter.notebook.insert_cell_at_bottom('code');"
+        " cell.set_text(code); cell.execute() }",
+        SWEEP,
+    )
+    expect(page.get_by_text("Click a point to open it")).to_be_visible()
+    page.get_by_role("button", name="factor=16:").click()
+    expect(page.get_by_role("checkbox", name="factor=16)")).to_be_checked()
+    expect_correct(widget.last)
     assert not errors.count(), errors.all_inner_texts()
     if sys.argv[1:]:
         page.screenshot(path=sys.argv[1])

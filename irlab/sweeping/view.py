@@ -13,12 +13,13 @@ from typing import Any
 import anywidget
 import ipywidgets
 import traitlets
-from IPython.display import display
+from IPython.display import publish_display_data
 
 from irlab.sweeping.job import failure
 from irlab.sweeping.results import Row, Sweep
 from irlab.sweeping.space import label
 
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 _LISTEN = """
 function render({ model, el }) {
   const show = () => { el.textContent = model.get("note"); };
@@ -67,8 +68,12 @@ def show(sweep: Sweep) -> None:
 
     picker.on_msg(open_row)
     picture = {"text/html": html(sweep, picker.plot), "text/plain": repr(sweep)}
-    listener = {**box._repr_mimebundle_(), "text/plain": ""}
-    display(picture, listener, raw=True)  # type: ignore[no-untyped-call]
+    # In ipywidgets 7 a box has no bundle of its own. The metadata tells Colab how to show it.
+    bundle, metadata = picker._repr_mimebundle_() or ({}, {})
+    listener = {_WIDGET: bundle[_WIDGET] | {"model_id": box.model_id}, "text/plain": ""}
+    publish: Any = publish_display_data
+    publish(picture)
+    publish(listener, metadata)
 
 
 def html(sweep: Sweep, plot_id: str) -> str:
