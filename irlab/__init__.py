@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from irlab import ir, te
+from irlab.analysis.accesses import Access
 from irlab.driver.kernel import Kernel, build
 from irlab.driver.lower import Bounds, Lowering, Snapshot, lower
 from irlab.errors import (
@@ -16,8 +17,7 @@ from irlab.errors import (
     ScheduleError,
     TargetError,
 )
-from irlab.lowering.accesses import Access
-from irlab.lowering.remarks import Fix, Remark
+from irlab.remarks.remark import Fix, Remark
 from irlab.runtime.cancellation import Cancellation, Cancelled
 from irlab.runtime.timing import Timing
 from irlab.schedule.passes import Pass
@@ -25,10 +25,10 @@ from irlab.targets import Target, get_target
 
 if TYPE_CHECKING:
     from irlab import compat, gallery, ops
-    from irlab.codegen.mlir import to_linalg, to_transform
+    from irlab.backends.mlir import to_linalg, to_transform
     from irlab.driver.check import CheckResult, check
     from irlab.explorer import explore
-    from irlab.sweeping import sweep
+    from irlab.search.sweep import sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,9 +43,9 @@ _LAZY = {
     "CheckResult": "irlab.driver.check",
     "check": "irlab.driver.check",
     "explore": "irlab.explorer",
-    "sweep": "irlab.sweeping",
-    "to_linalg": "irlab.codegen.mlir",
-    "to_transform": "irlab.codegen.mlir",
+    "sweep": "irlab.search.sweep",
+    "to_linalg": "irlab.backends.mlir",
+    "to_transform": "irlab.backends.mlir",
 }
 
 if not TYPE_CHECKING:

@@ -19,7 +19,7 @@ HEADERS = """
 SOURCE = "".join(f"#include <{name}.h>\n" for name in HEADERS.split())
 OTHERS = {"main", "std", "bind", "open", "wait"}
 CLANG = sys.argv[1] if sys.argv[1:] else "clang"
-FOLDER = Path("irlab/codegen/llvm")
+FOLDER = Path("irlab/backends/cpu")
 
 
 def run(compiler: str, *options: str) -> str:

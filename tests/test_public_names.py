@@ -11,7 +11,7 @@ import pytest
 import irlab
 
 #: The modules that users import from. Those that they list in `__all__` are found from there.
-MODULES = ["irlab", "irlab.sweeping", "irlab.explorer", "irlab.codegen.mlir"]
+MODULES = ["irlab", "irlab.search.sweep", "irlab.explorer", "irlab.backends.mlir"]
 
 
 def public_names(module):

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from irlab import targets
-from irlab.codegen.llvm.standalone import artifacts
+from irlab.backends.cpu.standalone import artifacts
 from irlab.errors import TargetError
 from irlab.targets import TARGET_NAMES, get_target
-from tests.codegen.llvm import handmade as hand
+from tests.backends.cpu import handmade as hand
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ def test_llvm_accepts_every_name_in_the_tables():
     script = """if True:
         import sys
         from irlab import ir
-        from irlab.codegen.llvm.standalone import artifacts
-        from tests.codegen.llvm.handmade import get_target, mapping
+        from irlab.backends.cpu.standalone import artifacts
+        from tests.backends.cpu.handmade import get_target, mapping
 
         function = mapping([lambda x: ir.Call("exp", (x,))], ["float16"], 16)
         for spec in sys.argv[1:]:

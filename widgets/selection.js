@@ -1,4 +1,4 @@
-// Lighting up what belongs together. irlab/explorer/links.py explains data-is and data-of.
+// Lighting up what belongs together. irlab/render/links.py explains data-is and data-of.
 
 import { scrollWithin } from "./scrolling.js";
 

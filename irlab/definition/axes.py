@@ -14,13 +14,7 @@ from irlab.definition.expr import Expr, index_node, user_value
 from irlab.definition.ranges import AxisVar, Natural
 from irlab.errors import DefinitionError
 from irlab.ir import INDEX, INT32, INT64, build
-
-
-class Symbol(ir.Var):
-    """A value that each call supplies: a size, a stride or a scalar argument."""
-
-    __slots__ = ()
-    sorts_by_age = False  # so the IR does not depend on the order of a user's `te.var` lines
+from irlab.ir.expr import Symbol
 
 
 class SizeSymbol(Symbol, Natural):

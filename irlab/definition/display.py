@@ -11,6 +11,6 @@ class Displayed:
     __slots__ = ()
 
     def _repr_mimebundle_(self: Any, **_: object) -> Any:
-        from irlab.explorer.display import mimebundle
+        from irlab.render.display import mimebundle
 
         return mimebundle(self)

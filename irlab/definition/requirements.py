@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from irlab import ir
 from irlab.arith import simplify
-from irlab.definition.axes import Axis, Symbol
+from irlab.definition.axes import Axis
 from irlab.definition.expr import condition_node, node_of, stored_node
 from irlab.definition.ranges import AxisVar, facts_about, range_of, variables_behind
 from irlab.errors import DefinitionError
 from irlab.ir import BOOL, INDEX, INT32, INT64, build
+from irlab.ir.expr import Symbol
 from irlab.ir.visit import substitute
 
 #: With more axes than this, only the first and the last corner of their box are tried.

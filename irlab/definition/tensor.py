@@ -16,7 +16,7 @@ import numpy as np
 from irlab import ir
 from irlab.arith import simplify
 from irlab.definition import numpy_protocols
-from irlab.definition.axes import Axis, Symbol, checked_name
+from irlab.definition.axes import Axis, checked_name
 from irlab.definition.display import Displayed
 from irlab.definition.elements import parse_type
 from irlab.definition.expr import Expr, building_body, index_node, tracing, user_value
@@ -32,6 +32,7 @@ from irlab.definition.requirements import (
 )
 from irlab.errors import DefinitionError, Error
 from irlab.ir import INDEX, Type, build
+from irlab.ir.expr import Symbol
 from irlab.ir.stmt import Tail
 from irlab.ir.visit import loads
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from irlab import ir
+from irlab.backends.cpu.loader.externs import extern_caller
 from irlab.checking import shaking
 from irlab.checking.comparison import Comparison, compare, wrong_everywhere
 from irlab.checking.interpreter import TooMuchWork, interpret
@@ -21,7 +22,6 @@ from irlab.driver.kernel import build
 from irlab.errors import ArgumentError, BoundsError, TargetError
 from irlab.runtime.arguments import bind
 from irlab.runtime.arrays import Array
-from irlab.runtime.externs import extern_caller
 
 if TYPE_CHECKING:
     from irlab.driver.lower import Lowering

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
-from irlab.codegen.spirv import Shader, emit_shader
+from irlab.backends.spirv import Shader, emit_shader
+from irlab.backends.spirv.loader.vulkan import Launch
 from irlab.driver.kernel import Kernel
 from irlab.errors import TargetError
 from irlab.runtime.arguments import Bound, bind
 from irlab.runtime.timing import Repeater
-from irlab.runtime.vulkan import Launch
 
 
 class GpuKernel(Kernel):

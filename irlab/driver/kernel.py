@@ -8,12 +8,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from irlab.codegen.llvm.compile import optimized_module
-from irlab.codegen.llvm.kernel import Source, emit_kernel
+from irlab.backends.cpu.compile import optimized_module
+from irlab.backends.cpu.kernel import Source, emit_kernel
+from irlab.backends.cpu.loader.executable import Executable
 from irlab.definition.display import Displayed
 from irlab.errors import TargetError
 from irlab.runtime.arguments import Bound, bind
-from irlab.runtime.executable import Executable
 from irlab.runtime.timing import Repeater, Timing, measure
 from irlab.targets import Target
 
@@ -82,7 +82,7 @@ class Kernel(Displayed):
     @cached_property
     def asm(self) -> str:
         """The assembly."""
-        from irlab.codegen.llvm import machine
+        from irlab.backends.cpu import machine
 
         return machine.assembly(optimized_module(self._source), self.target)
 

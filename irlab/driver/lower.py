@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from irlab import ir
+from irlab.analysis.accesses import Access, list_accesses
 from irlab.arith import simplify
+from irlab.backends.cpu.loader.externs import extern_caller
 from irlab.definition.axes import checked_name
 from irlab.definition.buffers import Buffer
 from irlab.definition.display import Displayed
@@ -20,13 +22,11 @@ from irlab.ir import build
 from irlab.ir.listing import function_text
 from irlab.ir.names import Names
 from irlab.limits import deep_recursion
-from irlab.lowering.accesses import Access, list_accesses
-from irlab.lowering.context import Context
-from irlab.lowering.pipeline import run_passes
-from irlab.lowering.regions import tightest_extent
-from irlab.lowering.remarks import Remark, Remarks
+from irlab.passes.pipeline import run_passes
+from irlab.planning.context import Context
+from irlab.planning.regions import tightest_extent
+from irlab.remarks.remark import Remark, Remarks
 from irlab.runtime.arguments import bind
-from irlab.runtime.externs import extern_caller
 from irlab.schedule.front import Schedule
 from irlab.schedule.labels import unique_names
 from irlab.schedule.step import Step
@@ -119,7 +119,7 @@ class Lowering(Displayed):
 
     def to_mlir(self) -> str:
         """The final IR as MLIR text."""
-        from irlab.codegen.mlir import function_to_mlir
+        from irlab.backends.mlir import function_to_mlir
 
         text: str = function_to_mlir(self.function)
         return text

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from irlab import ir
-from irlab.definition.axes import Symbol, Var
+from irlab.definition.axes import Var
 from irlab.definition.buffers import Buffer, check_binding, require_binding
 from irlab.definition.expr import node_of
 from irlab.definition.tensor import ComputeOp, Tensor
 from irlab.errors import DefinitionError
+from irlab.ir.expr import Symbol
 from irlab.schedule.state import State
 
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from irlab import ir
 from irlab.checking.reference import value_of
-from irlab.definition.axes import Symbol, Var
+from irlab.definition.axes import Var
 from irlab.definition.tensor import ComputeOp, Tensor, producers_first
 from irlab.errors import ArgumentError
+from irlab.ir.expr import Symbol
 from irlab.ir.visit import loads
 from irlab.runtime.arrays import Array, allocate
 

@@ -10,7 +10,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from irlab.explorer.measuring import Result
+    from irlab.explorer.session.measuring import Result
+    from irlab.explorer.session.versions import StepStatus
     from irlab.explorer.standalone import (
         View,
         bounds_view,
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
         strides_view,
         vectors_view,
     )
-    from irlab.explorer.versions import StepStatus
     from irlab.explorer.widget import Explorer, explore
 
 __all__ = [
@@ -34,8 +34,8 @@ __all__ = [
 _MODULES = dict.fromkeys(__all__, "standalone") | {
     "Explorer": "widget",
     "explore": "widget",
-    "Result": "measuring",
-    "StepStatus": "versions",
+    "Result": "session.measuring",
+    "StepStatus": "session.versions",
 }
 
 if not TYPE_CHECKING:

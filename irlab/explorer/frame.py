@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import anywidget
 import traitlets
 
-from irlab.explorer import assets
-from irlab.explorer.markup import Markup, h, join
+from irlab.render import assets
+from irlab.render.markup import Markup, h, join
 from irlab.threads import OwnThread
 
 

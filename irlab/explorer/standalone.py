@@ -11,10 +11,10 @@ from irlab.driver.kernel import Kernel
 from irlab.driver.lower import Lowering
 from irlab.errors import ArgumentError
 from irlab.explorer.frame import Frame
-from irlab.explorer.markup import Markup, h
-from irlab.explorer.subject import Subject
-from irlab.explorer.views import bounds, code, graph, guards, slots, strides, tabs, vectors
-from irlab.explorer.views.controls import Controls
+from irlab.render.markup import Markup, h
+from irlab.render.subject import Subject
+from irlab.render.views import bounds, code, graph, guards, slots, strides, tabs, vectors
+from irlab.render.views.controls import Controls
 
 Inputs = Sequence[object] | None
 Sizes = Mapping[Any, Any] | None

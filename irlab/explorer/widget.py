@@ -11,19 +11,19 @@ from irlab.definition.tensor import Tensor
 from irlab.driver.kernel import Kernel
 from irlab.driver.lower import Lowering
 from irlab.errors import ArgumentError, Error, ScheduleError
-from irlab.explorer import choices, edits
-from irlab.explorer.copies import copied, copied_inputs
 from irlab.explorer.frame import Download, Frame
-from irlab.explorer.markup import Markup
-from irlab.explorer.measuring import Result
 from irlab.explorer.page.actions import Actions
 from irlab.explorer.page.editing import SWEPT
 from irlab.explorer.page.page import Page
-from irlab.explorer.plan import Plan
-from irlab.explorer.session import Session, describe
-from irlab.explorer.source import source
-from irlab.explorer.versions import StepStatus, Versions
-from irlab.lowering.remarks import Fix
+from irlab.explorer.session import choices, edits
+from irlab.explorer.session.copies import copied, copied_inputs
+from irlab.explorer.session.measuring import Result
+from irlab.explorer.session.session import Session, describe
+from irlab.explorer.session.setup import Plan
+from irlab.explorer.session.source import source
+from irlab.explorer.session.versions import StepStatus, Versions
+from irlab.remarks.remark import Fix
+from irlab.render.markup import Markup
 from irlab.schedule.front import Schedule
 from irlab.targets import Target, get_target
 

@@ -8,16 +8,16 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from irlab import ir
-from irlab.codegen.llvm.standalone import artifacts
-from irlab.codegen.mlir import to_linalg, to_transform
+from irlab.backends.cpu.standalone import artifacts
+from irlab.backends.mlir import to_linalg, to_transform
 from irlab.driver.kernel import Kernel
 from irlab.driver.lower import Lowering
 from irlab.errors import Error, TargetError
-from irlab.explorer.graphs import graphs
-from irlab.explorer.report import report_html
 from irlab.export.folder import FORMAT, FORMAT_VERSION, MANIFEST, digest
 from irlab.export.script import schedule_script
 from irlab.ir.names import identifier
+from irlab.render.graphs import graphs
+from irlab.render.report import report_html
 
 _LONGEST_STEM = 100
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 
 from irlab import ir
-from irlab.definition.axes import Axis, SizeSymbol, Symbol
+from irlab.definition.axes import Axis, SizeSymbol
 from irlab.definition.buffers import Buffer
 from irlab.definition.intrinsics import TensorIntrin
 from irlab.definition.reducers import Fold
 from irlab.definition.tensor import ComputeOp, Operation, Tensor, producers_first
 from irlab.export.python_text import Unwritable, Vocabulary, Writer, quote, tuple_text
 from irlab.ir import FLOAT16, INDEX, build
+from irlab.ir.expr import Symbol
 from irlab.ir.names import Names, identifier
 from irlab.ir.visit import expressions
 

@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from irlab import ir
-from irlab.definition.axes import Symbol
 from irlab.definition.tensor import Tensor
 from irlab.ir import BOOL, INDEX, INT32
-from irlab.ir.expr import COMPARISONS
+from irlab.ir.expr import COMPARISONS, Symbol
 from irlab.ir.names import Names
 from irlab.ir.values import convert
 from irlab.ir.visit import subexpressions

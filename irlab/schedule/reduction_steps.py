@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from irlab import ir
 from irlab.arith import Facts, simplify
-from irlab.definition.axes import Axis, Symbol
+from irlab.definition.axes import Axis
 from irlab.definition.tensor import ComputeOp, Limit, Tensor
 from irlab.ir import LoopKind, build
+from irlab.ir.expr import Symbol
 from irlab.ir.visit import substitute, substitution
 from irlab.schedule.cache_steps import element, new_axes, rewritten
 from irlab.schedule.loop_steps import split_loop

@@ -1,6 +1,6 @@
 import pytest
 
-from irlab.explorer import measuring
+from irlab.explorer.session import measuring
 
 
 @pytest.fixture(autouse=True)

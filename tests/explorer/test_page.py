@@ -8,8 +8,9 @@ import pytest
 
 import irlab
 from irlab import gallery, te
-from irlab.explorer import session, widget
-from irlab.explorer.views import listing
+from irlab.explorer import widget
+from irlab.explorer.session import session
+from irlab.render.views import listing
 from tests.explorer.user import User, doubled, exploring, exploring_example, finish, statuses
 
 

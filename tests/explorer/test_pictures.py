@@ -5,10 +5,10 @@ import pytest
 
 import irlab
 from irlab import explorer, gallery, te
-from irlab.explorer.subject import Subject
-from irlab.explorer.views import tabs
-from irlab.explorer.views.controls import Controls
-from irlab.explorer.workload import workload
+from irlab.explorer.session.workload import workload
+from irlab.render.subject import Subject
+from irlab.render.views import tabs
+from irlab.render.views.controls import Controls
 from tests.explorer.user import User, doubled, exploring_example
 from tests.fuzz.cases import Case
 from tests.fuzz.harness import Run

@@ -12,8 +12,8 @@ from nbconvert import HTMLExporter
 
 import irlab
 from irlab import gallery, te
-from irlab.explorer.graphs import graphs
-from irlab.explorer.report import report_html
+from irlab.render.graphs import graphs
+from irlab.render.report import report_html
 from tests.explorer.user import doubled, exploring
 
 ODD_NAMES = ['<b>"x"', "<img src=x>&amp;", "<x>", r"a\N\l{}|", "é\n'"]

@@ -5,7 +5,7 @@ import pytest
 
 import irlab
 from irlab import te
-from irlab.explorer import versions
+from irlab.explorer.session import versions
 from tests.explorer.user import User
 
 

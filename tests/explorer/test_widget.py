@@ -10,8 +10,9 @@ import pytest
 import irlab
 from irlab import gallery, ir, ops, te
 from irlab.checking import folds, reference
-from irlab.explorer import versions, widget
-from irlab.explorer.copies import copied_inputs
+from irlab.explorer import widget
+from irlab.explorer.session import versions
+from irlab.explorer.session.copies import copied_inputs
 from tests.explorer.user import User, doubled, exploring_example, finish, statuses
 from tests.tools import need_vulkan
 

@@ -10,9 +10,9 @@ import pytest
 
 import irlab
 from irlab import te
-from irlab.codegen.llvm import platform
-from irlab.codegen.llvm.c_names import c_name, parameter_name
-from irlab.codegen.llvm.standalone import artifacts
+from irlab.backends.cpu import platform
+from irlab.backends.cpu.c_names import c_name, parameter_name
+from irlab.backends.cpu.standalone import artifacts
 from tests.tools import need, need_cc
 
 N = 1 << 16

@@ -6,7 +6,7 @@ from scipy import ndimage, sparse, special
 
 import irlab
 from irlab import gallery
-from irlab.codegen.llvm.inspection import Inspection
+from irlab.backends.cpu.inspection import Inspection
 
 X86 = ["x86-sse2", "x86-avx2", "x86-avx512"]
 RUNNABLE = ["host", *(name for name in X86[:2] if irlab.get_target(name).runs_here)]

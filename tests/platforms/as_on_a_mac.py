@@ -11,7 +11,7 @@ import re
 import llvmlite.binding as llvm
 import pytest
 
-from irlab.runtime import jit
+from irlab.backends.cpu.loader import jit
 
 MACH_O = bytes.fromhex("cffaedfe")
 loaded = []

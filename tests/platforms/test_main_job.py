@@ -14,7 +14,7 @@ import pytest
 import irlab
 from irlab import te
 from irlab.explorer import graph_view
-from irlab.explorer.graphs import graphs
+from irlab.render.graphs import graphs
 
 
 def mapped(n, function, parallel=False, dtype="float32"):

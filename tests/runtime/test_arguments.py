@@ -12,7 +12,7 @@ from irlab import ir
 from irlab.errors import ArgumentError
 from irlab.ir import build as b
 from irlab.runtime.arguments import bind
-from tests.codegen.llvm import handmade as hand
+from tests.backends.cpu import handmade as hand
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from irlab import ir
+from irlab.backends.cpu.loader import jit
 from irlab.errors import ArgumentError
 from irlab.ir import build as b
-from irlab.runtime import jit, timing
-from tests.codegen.llvm import handmade as hand
+from irlab.runtime import timing
+from tests.backends.cpu import handmade as hand
 
 
 def plus(amount, target="host"):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.codegen.llvm import handmade as hand
+from tests.backends.cpu import handmade as hand
 from tests.runtime.test_threads import passes
 
 both_ways = pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_handler_that_raises_nothing_lets_the_kernel_finish():
 def test_ctrl_c_waits_for_llvm_to_finish():
     script = """if True:
         import signal
-        from irlab.codegen.llvm import machine
+        from irlab.backends.cpu import machine
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:

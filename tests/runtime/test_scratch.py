@@ -9,8 +9,8 @@ import pytest
 
 import irlab
 from irlab import te
-from irlab.runtime import jit
-from tests.codegen.llvm import handmade as hand
+from irlab.backends.cpu.loader import jit
+from tests.backends.cpu import handmade as hand
 
 
 def chain(stages):

@@ -9,7 +9,7 @@ import pytest
 from irlab import ir
 from irlab.ir import build as b
 from irlab.runtime.cancellation import Cancellation, Cancelled
-from tests.codegen.llvm import handmade as hand
+from tests.backends.cpu import handmade as hand
 
 FOR_EVER = 1 << 60
 

@@ -20,9 +20,9 @@ import numpy as np
 
 import irlab
 from irlab import ir
-from irlab.codegen.llvm import platform
-from irlab.codegen.llvm.abi import Status
-from irlab.codegen.llvm.standalone import artifacts
+from irlab.backends.cpu import platform
+from irlab.backends.cpu.abi import Status
+from irlab.backends.cpu.standalone import artifacts
 from irlab.compat.tvm._toolchain import create_shared
 from irlab.errors import ArgumentError, BoundsError, Error, TargetError
 from irlab.ir.types import ELEMENT_TYPES
@@ -36,7 +36,7 @@ _FORMAT_VERSION = 1
 
 def saved(lowering: irlab.Lowering, format: str) -> bytes:
     """The contents of a file of this format."""
-    from irlab.codegen.llvm import machine
+    from irlab.backends.cpu import machine
 
     if format not in ("o", "obj", "ll", "s", "asm"):
         raise ArgumentError(
@@ -172,7 +172,7 @@ def load(path: Path) -> LoadedFunction:
 
 
 def _linkable(path: Path, scratch: Path) -> Path:
-    from irlab.codegen.llvm import machine
+    from irlab.backends.cpu import machine
 
     copy = scratch / ("module.s" if path.suffix in (".s", ".asm") else "module.o")
     try:

@@ -11,10 +11,10 @@ from irlab import ir, limits, te
 from irlab.arith import Facts
 from irlab.compat.tvm._objects import Range, classic, immediate
 from irlab.compat.tvm._schedule import Schedule
-from irlab.definition.axes import Symbol
 from irlab.definition.expr import node_of, user_value
 from irlab.errors import DefinitionError, ScheduleError
 from irlab.ir import build
+from irlab.ir.expr import Symbol
 from irlab.ir.listing import body_text
 from irlab.schedule.relations import Split, loop_extents
 from irlab.schedule.step import Step

@@ -11,6 +11,7 @@ import numpy as np
 
 from irlab import ir, te
 from irlab.arith import simplify
+from irlab.backends.cpu.loader.jit import c_library
 from irlab.compat.tvm._objects import div, immediate, with_classic_result
 from irlab.compat.tvm._promotion import promoted, promoting
 from irlab.compat.tvm._scope import unsupported
@@ -18,7 +19,6 @@ from irlab.definition.elements import parse_type
 from irlab.definition.expr import as_expr, node_of, user_value
 from irlab.definition.operands import unify
 from irlab.ir.visit import subexpressions
-from irlab.runtime.jit import c_library
 
 #: Functions that irlab leaves to the C library, one element at a time.
 _ONLY_IN_C = "acos acosh asin asinh atan atanh cosh exp2 log10 log1p log2 sinh tan".split()  # noqa: SIM905

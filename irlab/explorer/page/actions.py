@@ -7,11 +7,11 @@ import zipfile
 from typing import Any
 
 from irlab.errors import ScheduleError
-from irlab.explorer import choices, edits
 from irlab.explorer.frame import Download
 from irlab.explorer.page import editing
 from irlab.explorer.page.page import Page
-from irlab.explorer.versions import StepStatus
+from irlab.explorer.session import choices, edits
+from irlab.explorer.session.versions import StepStatus
 from irlab.ir.names import identifier
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from irlab.explorer.highlight import highlight
-from irlab.explorer.markup import Markup, button, h, join, prose
 from irlab.explorer.page.editing import without_call
 from irlab.explorer.page.status import ratio_text, seconds_of
-from irlab.explorer.session import Record, Session, Sweep
-from irlab.explorer.subject import Subject
-from irlab.explorer.versions import Version
-from irlab.explorer.views.controls import Controls, toolbar
-from irlab.explorer.views.listing import changes, ir_listing
+from irlab.explorer.session.session import Record, Session, Sweep
+from irlab.explorer.session.versions import Version
+from irlab.render.highlight import highlight
+from irlab.render.markup import Markup, button, h, join, prose
+from irlab.render.subject import Subject
+from irlab.render.views.controls import Controls, toolbar
+from irlab.render.views.listing import changes, ir_listing
 from irlab.runtime.timing import format_seconds
 
 

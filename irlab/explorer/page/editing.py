@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from irlab.errors import Error
-from irlab.explorer import choices
-from irlab.explorer.highlight import highlight
-from irlab.explorer.markup import Markup, action, button, h
-from irlab.explorer.session import Session
-from irlab.explorer.subject import Subject
-from irlab.explorer.versions import StepStatus
-from irlab.explorer.views.controls import Controls, note, segmented, toolbar
-from irlab.explorer.views.options import option_buttons, value_text
+from irlab.explorer.session import choices
+from irlab.explorer.session.session import Session
+from irlab.explorer.session.versions import StepStatus
+from irlab.render.highlight import highlight
+from irlab.render.markup import Markup, action, button, h
+from irlab.render.subject import Subject
+from irlab.render.views.controls import Controls, note, segmented, toolbar
+from irlab.render.views.options import option_buttons, value_text
 from irlab.schedule.state import StageState
 from irlab.schedule.step import SIGNATURES, Step
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from irlab import ir
-from irlab.explorer.markup import NOTHING, Markup, button, h, join, prose
-from irlab.explorer.subject import Subject
-from irlab.explorer.views import remarks, slots
+from irlab.render.markup import NOTHING, Markup, button, h, join, prose
+from irlab.render.subject import Subject
+from irlab.render.views import remarks, slots
 
 _MOST_SHOWN = 5
 

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from irlab.explorer.markup import Markup, h, join, prose
 from irlab.explorer.page import comparing
 from irlab.explorer.page.status import status
 from irlab.explorer.page.steps import schedule_panel
-from irlab.explorer.session import Session, describe
-from irlab.explorer.views import tabs
-from irlab.explorer.views.controls import Controls
-from irlab.explorer.views.listing import plain_listing
-from irlab.explorer.views.tabs import Tab
+from irlab.explorer.session.session import Session, describe
+from irlab.render.markup import Markup, h, join, prose
+from irlab.render.views import tabs
+from irlab.render.views.controls import Controls
+from irlab.render.views.listing import plain_listing
+from irlab.render.views.tabs import Tab
 
 #: The tabs that show times, and so are redrawn whenever one comes in.
 _TIMED_TABS = ("Compare", "Sweep")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from irlab.explorer.markup import Markup, button, h, join, prose
-from irlab.explorer.measuring import Result
-from irlab.explorer.session import Record, Session
+from irlab.explorer.session.measuring import Result
+from irlab.explorer.session.session import Record, Session
+from irlab.render.markup import Markup, button, h, join, prose
 from irlab.runtime.timing import format_seconds
 
 TIMES = "\N{MULTIPLICATION SIGN}"

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from irlab.explorer.edits import index_inputs
-from irlab.explorer.highlight import highlight
-from irlab.explorer.markup import Markup, action, button, h, join, prose
 from irlab.explorer.page import editing
 from irlab.explorer.page.findings import findings
-from irlab.explorer.session import Session
-from irlab.explorer.source import source
-from irlab.explorer.versions import StepStatus
-from irlab.explorer.views.controls import Controls, field_label, menu, note, toolbar
+from irlab.explorer.session.edits import index_inputs
+from irlab.explorer.session.session import Session
+from irlab.explorer.session.source import source
+from irlab.explorer.session.versions import StepStatus
+from irlab.render.highlight import highlight
+from irlab.render.markup import Markup, action, button, h, join, prose
+from irlab.render.views.controls import Controls, field_label, menu, note, toolbar
 from irlab.targets import TARGET_NAMES
 
 

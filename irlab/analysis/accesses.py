@@ -1,0 +1,68 @@
+"""Every load and store of a flat function, with the pattern of its addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from irlab import ir
+from irlab.ir import Expr
+from irlab.ir.access import Pattern, index_pattern, loads_as_run
+from irlab.ir.visit import expressions, statements
+from irlab.passes.memory.places import stored_place
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """One load or store of the tensor named `buffer`.
+
+    `shuffled` says that a strided or gathering load is done as one run and a shuffle. `statement`,
+    `index` and `mask` are its IR.
+    """
+
+    buffer: str
+    is_store: bool
+    lanes: int
+    masked: bool
+    pattern: Pattern
+    shuffled: bool
+    statement: ir.Stmt = field(repr=False)
+    index: Expr = field(repr=False)
+    mask: Expr | None = field(repr=False)
+
+
+def list_accesses(function: ir.Function) -> list[Access]:
+    found = []
+    for stmt in statements(function.body):
+        seen: set[tuple[Expr, int]] = set()
+        for root in expressions(stmt):
+            found += [_access(stmt, *load, is_store=False) for load in _loads(root, 1, seen)]
+        if isinstance(stmt, ir.Store):
+            found.append(_access(stmt, stored_place(stmt), 1, is_store=True))
+    return found
+
+
+def _loads(expr: Expr, copies: int, seen: set[tuple[Expr, int]]) -> Iterator[tuple[ir.Load, int]]:
+    """Each load, and how many lanes its value is broadcast to."""
+    if not expr.reads or (expr, copies) in seen:
+        return
+    seen.add((expr, copies))
+    inner = expr.lanes if isinstance(expr, ir.Broadcast) else copies
+    if isinstance(expr, ir.Load | ir.Horizontal):
+        inner = 1
+    for child in expr.children:
+        yield from _loads(child, inner, seen)
+    if isinstance(expr, ir.Load):
+        yield expr, copies
+
+
+def _access(stmt: ir.Stmt, place: ir.Load, copies: int, *, is_store: bool) -> Access:
+    (index,), lanes = place.indices, place.type.lanes
+    pattern = "contiguous" if place.buffer.type.lanes > 1 else index_pattern(index)
+    if lanes == 1 and copies > 1:
+        pattern, lanes = "broadcast", copies
+    shuffled = not is_store and loads_as_run(place)
+    masked = place.mask is not None
+    return Access(
+        place.buffer.name, is_store, lanes, masked, pattern, shuffled, stmt, index, place.mask
+    )

@@ -1,0 +1,31 @@
+"""From emitted text to an optimized LLVM module, with the user's outside code linked in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from irlab.backends.cpu.kernel import Source
+from irlab.errors import TargetError
+
+
+def optimized_module(source: Source, runtime: Iterable[str] = ()) -> Any:
+    """`source` as an llvmlite module. `runtime` is more of irlab's own LLVM IR to link in."""
+    from irlab.backends.cpu import machine
+
+    externs, target = source.externs, source.target
+    libraries = [library.text for library in externs.libraries.values()]
+    calls = [f"{name} as {signature}" for name, signature in externs.intrinsics.items()]
+    what = f"The call to {', '.join(calls)}" if calls else "The LLVM IR in externs"
+    if calls:
+        from irlab.backends.cpu import trial
+
+        if any(trial.is_risky(f"@{name}({types})") for name, types in externs.intrinsics.items()):
+            trial.try_compiling(what, source.text, target, libraries)
+    try:
+        module = machine.parse(source.text, target, [*libraries, *runtime])
+    except RuntimeError as error:
+        if not (calls or libraries):
+            raise
+        raise TargetError(f"{what} does not fit the kernel: {str(error).strip()}") from None
+    return machine.optimize(module, target, thoroughly=bool(libraries))

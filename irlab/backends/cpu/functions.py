@@ -1,0 +1,47 @@
+"""The IR's math functions. All are vector code, and none calls the C library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from irlab.backends.cpu import exponentials, trigonometry
+from irlab.backends.cpu.casts import cast, is_nan
+from irlab.backends.cpu.code import Value
+from irlab.backends.cpu.floats import to_whole
+from irlab.ir.types import FLOAT16, FLOAT32
+
+
+def _abs(x: Value) -> Value:
+    if x.type.is_float:
+        return x.intrinsic("fabs")
+    return (x < 0).choose(-x, x) if x.type.is_signed else x
+
+
+#: Functions of a few instructions, which are written out wherever they are used.
+SHORT: dict[str, Callable[..., Value]] = {
+    "abs": _abs,
+    "isnan": is_nan,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "rsqrt": lambda x: x.like(1) / x.intrinsic("sqrt"),
+    **{name: partial(to_whole, name) for name in ("floor", "ceil", "trunc", "round")},
+}
+_ALL: dict[str, Callable[..., Value]] = {
+    **SHORT,
+    "exp": exponentials.exp,
+    "log": exponentials.log,
+    "sigmoid": exponentials.sigmoid,
+    "tanh": exponentials.tanh,
+    "erf": exponentials.erf,
+    "power": exponentials.power,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+}
+
+
+def apply(name: str, args: Sequence[Value]) -> Value:
+    """The function called `name`. Of float16s, it is computed in float32 and then rounded."""
+    if args[0].type.element != FLOAT16:
+        return _ALL[name](*args)
+    result = _ALL[name](*[cast(arg, FLOAT32) for arg in args])
+    return cast(result, FLOAT16) if result.type.is_float else result

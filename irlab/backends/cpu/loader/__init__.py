@@ -1,0 +1,1 @@
+"""Loading machine code into this process, and calling it."""

@@ -1,0 +1,97 @@
+"""The changes that a click or a call can make, each with its title in the history."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from irlab import ir
+from irlab.definition.buffers import decl_buffer
+from irlab.definition.tensor import Tensor
+from irlab.driver.samples import cannot_make_up, named_sizes, used_as_indices
+from irlab.errors import ArgumentError
+from irlab.explorer.session.session import Session
+from irlab.explorer.session.workload import argument_bytes
+from irlab.remarks.remark import Fix
+from irlab.render.subject import Subject
+from irlab.render.views.strides import DECLARATIONS
+from irlab.schedule.step import Step
+from irlab.targets import Target, get_target
+
+#: Checking takes several times the arguments' memory, and a slip of the finger must not exhaust it.
+_MOST_MEGABYTES = 256
+
+
+def switch(session: Session, step: Step, on: bool) -> None:
+    session.go(session.plan.switched(step, on), f"{'On' if on else 'Off'}: {step.call()}")
+
+
+def edit(session: Session, step: Step, changes: Mapping[str, object]) -> None:
+    plan = session.plan.edited(step, **changes)
+    session.go(plan, f"Edited: {plan.steps[session.plan.steps.index(step)].call()}")
+
+
+def add(session: Session, steps: Sequence[Step]) -> None:
+    session.go(session.plan.added(*steps), f"Added: {', '.join(map(Step.call, steps))}")
+
+
+def delete(session: Session, step: Step) -> None:
+    session.go(session.plan.without(step), f"Deleted: {step.call()}")
+
+
+def move(session: Session, step: Step, position: int) -> None:
+    session.go(session.plan.moved(step, position), f"Moved: {step.call()}")
+
+
+def apply(session: Session, fix: Fix) -> None:
+    before = session.version.lowering.schedule.steps
+    session.go(session.plan.repaired(before, fix.apply().steps), fix.title)
+
+
+def retarget(session: Session, target: str | Target) -> None:
+    session.go(replace(session.plan, target=get_target(target)), f"Target: {target}")
+
+
+def index_inputs(subject: Subject) -> list[Tensor]:
+    """New sizes need made-up inputs, which cannot be had for these."""
+    outputs = [op.outputs[0] for op in subject.lowering.schedule.outputs]
+    return [tensor for tensor in used_as_indices(outputs) if tensor.type.is_integer]
+
+
+def resize(session: Session, sizes: Mapping[str, Any]) -> None:
+    subject = session.version.subject
+    function, known = subject.lowering.function, subject.origin.values
+    named_sizes(function, sizes)
+    if fixed := index_inputs(subject):
+        raise ArgumentError(
+            cannot_make_up(fixed).problem, "For other sizes, call irlab.explore with other inputs."
+        )
+    scalars = {x.name: known[x] for x in function.params if isinstance(x, ir.Var) and x in known}
+    chosen = tuple((subject.size_values | scalars | dict(sizes)).items())
+    title = ", ".join(f"{name} = {value}" for name, value in sizes.items())
+    megabytes = argument_bytes(Subject(subject.lowering, sizes=dict(chosen))) >> 20
+    if megabytes > max(_MOST_MEGABYTES, argument_bytes(subject) >> 20):
+        raise ArgumentError(
+            f"With {title} the arguments would take {megabytes:,} MB.",
+            f"For more than {_MOST_MEGABYTES}, pass sizes= to irlab.explore.",
+        )
+    session.go(replace(session.plan, sizes=chosen), f"Sizes: {title}")
+
+
+def declare(session: Session, array: str, kind: str) -> None:
+    """Give the argument called `array` a declared buffer or, to take any view, none."""
+    low = session.version.lowering
+    pairs = zip(low.function.params, low.args, strict=True)
+    arrays = {param.name: arg for param, arg in pairs if isinstance(arg, Tensor)}
+    for given, options in ((array, arrays), (kind, DECLARATIONS)):
+        if given not in list(options):
+            raise ArgumentError(f"{given!r} is none of {', '.join(options)}.")
+    tensor = arrays[array]
+    binds = {other: buffer for other, buffer in session.plan.binds.items() if other is not tensor}
+    if kind != "view":
+        buffer_type = "" if kind == "compact" else kind
+        binds[tensor] = decl_buffer(
+            tensor.shape, tensor.dtype, name=tensor.name, buffer_type=buffer_type
+        )
+    session.go(replace(session.plan, binds=binds), f"{array}: {DECLARATIONS[kind]}")

@@ -1,0 +1,163 @@
+"""Is a version right, and how fast is it?"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+from irlab.checking.reference import before_block
+from irlab.driver.check import CheckResult, Trial, summary
+from irlab.driver.kernel import Kernel
+from irlab.errors import BoundsError, TargetError
+from irlab.explorer.session.versions import Version, is_made
+from irlab.explorer.session.workload import too_large_to_run
+from irlab.runtime.cancellation import raise_if_cancelled
+from irlab.runtime.timing import Timing, format_seconds
+
+#: The reference's outputs can be large, so those of only a few sizes and layouts are kept.
+_TRIALS_KEPT = 3
+#: In seconds. A long call is its own first timing.
+_LONG_CALL, _SETTLING_SECONDS = 0.02, 0.1
+_SHORTEST_SAMPLE, _ATTEMPTS, _FEWEST_CALLS = 1e-4, 5, 8
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """How an explorer's kernel compares with the definition, and how long a call takes."""
+
+    #: Whether it is right; None if it could not be checked.
+    ok: bool | None = None
+    #: The largest absolute difference from the definition.
+    max_error: float = math.nan
+    #: What is wrong, or why it was not checked or not timed.
+    message: str = ""
+    #: Every sample of its time; None if it did not run.
+    timing: Timing | None = None
+    #: How many elements could not be judged. If the others do not vouch for it, `ok` is None.
+    undecided: int = 0
+
+    @property
+    def verdict(self) -> str:
+        """One of "correct", "partly undecided", "undecided", "wrong" and "not checked"."""
+        if self.undecided and self.ok is not False:
+            return "partly undecided" if self.ok else "undecided"
+        return {True: "correct", False: "wrong", None: "not checked"}[self.ok]
+
+    @property
+    def seconds(self) -> float | None:
+        """The time of one call, from the fastest sample; None if it did not run."""
+        return self.timing.min if self.timing else None
+
+    def __repr__(self) -> str:
+        verdict = "WRONG" if self.ok is False else self.verdict
+        parts = [verdict, self.timing and format_seconds(self.timing.min), self.message]
+        return f"Result({', '.join(str(part) for part in parts if part)})"
+
+
+class Meter:
+    """Runs versions on shared data, so that the definition is evaluated once for all of them."""
+
+    def __init__(self, is_awaited: Callable[[Hashable], bool]) -> None:
+        """A cancelled run still finishes the definition, if the next run awaits the same data."""
+        self._trials: dict[Hashable, Trial] = {}
+        self._is_awaited = is_awaited
+
+    def trial(self, version: Version) -> Trial:
+        key = data_key(version)
+        if key not in self._trials:
+            subject = version.subject
+            with _before_each_block(
+                lambda: None if self._is_awaited(key) else raise_if_cancelled()
+            ):
+                trial = Trial(subject.lowering, subject.inputs, subject.sizes)
+            self._trials = dict([*self._trials.items(), (key, trial)][-_TRIALS_KEPT:])
+        return self._trials[key]
+
+    def first_look(self, version: Version) -> Result:
+        """The verdict, and a time from as few calls as will do."""
+        if refusal := too_large_to_run(version.subject):
+            return Result(message=refusal)
+        trial = self.trial(version)
+        with _before_each_block(raise_if_cancelled):  # a verdict may evaluate the definition again
+            return self._first_look(version, trial)
+
+    def _first_look(self, version: Version, trial: Trial) -> Result:
+        kernel = version.kernel
+        arguments = trial.arguments()
+        started = perf_counter()
+        try:
+            kernel(*arguments)
+        except TargetError as error:
+            return _interpreted(trial, version, error.problem)
+        except BoundsError as error:
+            return Result(False, math.inf, str(error))
+        timing = Timing((perf_counter() - started,), repeats=1)
+        verdict = trial.compare(arguments)
+        if verdict.stage is not None:
+            verdict = summary({**trial.run_snapshots(version.lowering), "kernel": verdict})
+        # A GPU's first call also starts its driver, so it says nothing about the kernel.
+        if timing.min < _LONG_CALL or kernel.target.is_gpu:
+            timing = kernel.benchmark(*arguments, budget=0)
+        return replace(_result(verdict), timing=timing)
+
+    def settled(self, version: Version, result: Result) -> Result:
+        """`result` with a time from many calls, unless one call is already long."""
+        if result.timing is None or result.timing.min > 2 * _SETTLING_SECONDS:
+            return result
+        arguments = self.trial(version).arguments()
+        budget = max(_SETTLING_SECONDS, _FEWEST_CALLS * result.timing.min)
+        return replace(result, timing=steady_timing(version.kernel, arguments, budget))
+
+
+@contextmanager
+def _before_each_block(action: Callable[[], None]) -> Iterator[None]:
+    token = before_block.set(action)
+    try:
+        yield
+    finally:
+        before_block.reset(token)
+
+
+def steady_timing(kernel: Kernel, arguments: Sequence[object], budget: float) -> Timing:
+    """Another thread that holds the GIL makes a few calls look long, and so leaves samples too
+    short to hide Python's own overhead. Such a timing is taken again.
+    """
+    timings = []
+    for _ in range(_ATTEMPTS):
+        timings.append(kernel.benchmark(*arguments, budget=budget))
+        if timings[-1].min * timings[-1].repeats >= _SHORTEST_SAMPLE:
+            break
+    return min(timings, key=lambda timing: timing.min)
+
+
+def data_key(version: Version) -> Hashable:
+    """Equal for versions that take the same arrays, and must give the same results."""
+    plan = version.plan
+    if any(map(is_made, version.lowering.args)):
+        return version.key
+    return plan.sizes, plan.layouts, plan.target.is_gpu
+
+
+def _interpreted(trial: Trial, version: Version, why: str) -> Result:
+    """For code that cannot run here, the verdict on its final IR."""
+    final = dict(list(version.lowering.snapshots.items())[-1:])
+    (verdict,) = trial.run_snapshots(replace(version.lowering, snapshots=final)).values()
+    if verdict is None:
+        return Result(message=f"{why} The inputs are too large to interpret.")
+    note = f"{why} Its final IR was checked in the interpreter instead."
+    result = _result(verdict)
+    if result.ok is False:
+        return result
+    return replace(result, message=f"{note} {result.message}".strip())
+
+
+def _result(verdict: CheckResult) -> Result:
+    if verdict.stage is not None:
+        message = f"From the {verdict.stage} stage on: {verdict.message}"
+        return Result(False, verdict.max_error, message)
+    if verdict.ok:
+        return Result(True, verdict.max_error, verdict.message, undecided=verdict.undecided)
+    return Result(message=verdict.message, undecided=verdict.undecided)

@@ -1,0 +1,298 @@
+"""One exploration: the current plan, the way back, and every time measured. It has no page."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from irlab.errors import Error
+from irlab.explorer.session.measuring import Meter, Result, data_key, steady_timing
+from irlab.explorer.session.runner import Runner
+from irlab.explorer.session.setup import Plan
+from irlab.explorer.session.versions import Resolved, Version, Versions
+from irlab.explorer.session.workload import Workload, too_large_a_baseline, workload
+from irlab.runtime.cancellation import Cancellation, Cancelled, raise_if_cancelled
+from irlab.schedule.step import Step
+from irlab.targets import get_target
+
+#: The unscheduled kernel can be very slow, and nobody asked for it: it gets only this long.
+BASELINE_SECONDS = 2.0
+#: How long the details of a view wait for the first timing, so as not to delay or disturb it.
+_DETAILS_DELAY = 0.3
+#: A pause after the first verdict, so that it reaches the page before more work takes the cores.
+_DELIVERY_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class Record:
+    """A kernel that was tried, and the change that first led to it."""
+
+    plan: Plan
+    title: str
+    result: Result | None = None
+    settled: bool = False
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The unscheduled kernel. If it was `cut_short`, it takes at least `seconds`."""
+
+    workload: Workload
+    seconds: float | None = None
+    cut_short: bool = False
+
+
+@dataclass(eq=False)
+class Sweep:
+    """Each value of one argument of a step, with its result once that is known."""
+
+    plan: Plan
+    step: Step
+    argument: str
+    results: dict[object, Result | None] = field(default_factory=dict)
+
+
+class Session:
+    """Hold `lock` to read or change it. Kernels run on another thread."""
+
+    def __init__(self, versions: Versions, plan: Plan) -> None:
+        self.versions = versions
+        self.lock = threading.RLock()
+        #: Called with the lock held: with True if the plan changed, False if only a time did.
+        self.on_change: Callable[[bool], None] = lambda _: None
+        self.current = versions.resolve(plan)
+        self.past: list[Plan] = []
+        self.future: list[Plan] = []
+        self.history: dict[Hashable, Record] = {self.version.key: Record(plan, "Start")}
+        #: The last change, and the kernel before it.
+        self.change: tuple[str, Record] | None = None
+        self.pinned: tuple[Version, Record] | None = None
+        self.sweep: Sweep | None = None
+        #: What the other thread is doing, if the user is waiting for it.
+        self.activity = ""
+        #: Why the last run gave no result.
+        self.failure: Exception | None = None
+        self._baselines: dict[Hashable, Baseline] = {}
+        self._meter, self._runs, self._details = Meter(self._awaits), Runner(), Runner()
+        self._timed_once, self._quiet = threading.Event(), threading.Lock()
+        self._baseline_limit = Cancellation()
+
+    @property
+    def plan(self) -> Plan:
+        return self.current.plan
+
+    @property
+    def version(self) -> Version:
+        return self.current.version
+
+    @property
+    def record(self) -> Record:
+        return self.history[self.version.key]
+
+    @property
+    def baseline(self) -> Baseline | None:
+        return self._baselines.get(_setting(self.plan))
+
+    @property
+    def is_working(self) -> bool:
+        """Whether another thread has more to report."""
+        return not (self._runs.wait(0) and self._details.wait(0))
+
+    def go(self, plan: Plan, title: str) -> None:
+        """Make `plan` the current one. If it cannot be lowered, raise and change nothing."""
+        resolved = self.versions.resolve(plan)
+        self.past.append(self.plan)
+        self.future.clear()
+        self._enter(resolved, title)
+
+    def undo(self) -> None:
+        self._travel(self.past, self.future, "Undo")
+
+    def redo(self) -> None:
+        self._travel(self.future, self.past, "Redo")
+
+    def run(self) -> None:
+        """Show the current state, then measure whatever is not yet known about it."""
+        self._stop_running()
+        self._details.cancel()
+        self.failure, self._timed_once = None, threading.Event()
+        self.activity = "" if self.record.result else "Compiling and running"
+        done = self.record.settled and self.baseline is not None
+        if self.record.result:
+            self._timed_once.set()
+        self.on_change(True)
+        if not done:
+            self._runs.submit(partial(self._measure, self.version, self.record, self._timed_once))
+
+    def run_again(self) -> None:
+        self.record.result, self.record.settled = None, False
+        self.run()
+
+    def start_sweep(self, step: Step, argument: str, values: Sequence[object]) -> None:
+        plan = self.plan.switched(step, on=True)
+        self.sweep = Sweep(plan, step, argument, dict.fromkeys(values))
+        self.run()
+        self._runs.submit(partial(self._sweep, self.sweep))
+
+    def cancel(self) -> None:
+        self._stop_running()
+        self.activity = ""
+        self.on_change(False)
+
+    def work_out(self, details: Sequence[Callable[[], None]]) -> None:
+        """Run slow parts of a view on the side, then report a change."""
+        timed_once = self._timed_once
+
+        def job() -> None:
+            timed_once.wait(_DETAILS_DELAY)
+            with self._quiet:
+                for detail in details:
+                    raise_if_cancelled()
+                    detail()
+            with self.lock:
+                raise_if_cancelled()
+                self.on_change(True)
+
+        self._details.submit(job)
+
+    def wait(self, seconds: float | None = None) -> None:
+        """Until the current kernel is measured. Ctrl-C stops the kernel too."""
+        try:
+            self._runs.wait(seconds)
+        except KeyboardInterrupt:
+            with self.lock:
+                self.cancel()
+            raise
+
+    def close(self) -> None:
+        with self.lock:
+            self.on_change = lambda _: None
+            self.cancel()
+            self._details.cancel()
+        self._runs.wait(1)
+        self.versions.clear()
+
+    def _stop_running(self) -> None:
+        self._runs.cancel()
+        self._baseline_limit.cancel()
+
+    def _travel(self, source: list[Plan], other: list[Plan], title: str) -> None:
+        if source:
+            resolved = self.versions.resolve(source[-1])
+            source.pop()
+            other.append(self.plan)
+            self._enter(resolved, title)
+
+    def _enter(self, resolved: Resolved, title: str) -> None:
+        self.change = title, self.record
+        self.current = resolved
+        self.history.setdefault(self.version.key, Record(resolved.plan, title))
+        self.run()
+
+    # The rest runs on the other thread.
+
+    def _awaits(self, data: Hashable) -> bool:
+        return bool(self.activity) and data_key(self.version) == data
+
+    def _report(self, activity: str = "") -> None:
+        with self.lock:
+            raise_if_cancelled()
+            self.activity = activity
+            self.on_change(False)
+
+    def _measure(self, version: Version, record: Record, timed_once: threading.Event) -> None:
+        if record.result is None:
+            record.result = self._first_look(version)
+            self._report()
+            time.sleep(_DELIVERY_SECONDS)
+        timed_once.set()
+        self._settle(version, record)
+        if _setting(version.plan) not in self._baselines and record.result.timing:
+            self._report()
+            with contextlib.suppress(Error, MemoryError):  # then there is no speed-up to show
+                self._baselines[_setting(version.plan)] = self._unscheduled(version, record)
+        self._report()
+
+    def _first_look(self, version: Version) -> Result:
+        try:
+            self._show_sizes(version, self._meter.trial(version).sizes)
+            return self._meter.first_look(version)
+        except Cancelled:
+            raise
+        except Exception as error:  # nothing on this thread would show it otherwise
+            self.failure = error
+            return Result(message=describe(error))
+
+    def _show_sizes(self, version: Version, used: dict[str, int]) -> None:
+        """Only a trial finds out that sizes which nobody chose have to be equal."""
+        with self.lock:
+            if used != version.subject.size_values:
+                version.subject.assume(used)
+                self.versions.sizes = version.subject.sizes
+                self.on_change(True)
+
+    def _settle(self, version: Version, record: Record) -> None:
+        if record.result and not record.settled:
+            with self._quiet:
+                record.result = self._meter.settled(version, record.result)
+            record.settled = True
+
+    def _unscheduled(self, version: Version, record: Record) -> Baseline:
+        target = get_target("host") if version.plan.target.is_gpu else version.plan.target
+        plain = self.versions.resolve(replace(version.plan, steps=(), target=target)).version
+        work = workload(plain.subject)
+        if plain is version and record.result:
+            return Baseline(work, record.result.seconds)
+        if too_large_a_baseline(plain.subject, version.subject):
+            return Baseline(work)
+        kernel, arguments = plain.kernel, self._meter.trial(plain).arguments()
+        with self.lock:
+            raise_if_cancelled()
+            limit = self._baseline_limit = Cancellation()
+        timer = threading.Timer(BASELINE_SECONDS, limit.cancel)
+        timer.daemon = True
+        try:
+            with self._quiet, limit:
+                timer.start()
+                return Baseline(work, steady_timing(kernel, arguments, budget=0.05).min)
+        except Cancelled:
+            raise_if_cancelled()  # it was a click that stopped it, not the limit
+            return Baseline(work, BASELINE_SECONDS, cut_short=True)
+        finally:
+            timer.cancel()
+
+    def _sweep(self, sweep: Sweep) -> None:
+        for count, value in enumerate(list(sweep.results), 1):
+            self._report(f"Sweeping, {count} of {len(sweep.results)}")
+            sweep.results[value] = self._try(sweep, value)
+        self._report()
+
+    def _try(self, sweep: Sweep, value: object) -> Result | None:
+        try:
+            resolved = self.versions.resolve(
+                sweep.plan.edited(sweep.step, **{sweep.argument: value})
+            )
+        except Error as error:
+            return Result(message=str(error))
+        working = {x.step.key for x in self.current.steps if x.status == "on"} | {sweep.step.key}
+        if lost := [x for x in resolved.steps if x.status != "on" and x.step.key in working]:
+            return Result(message=lost[0].reason)
+        version, new = resolved.version, Record(resolved.plan, f"{sweep.argument}={value}")
+        with self.lock:
+            record = self.history.setdefault(version.key, new)
+        record.result = record.result or self._first_look(version)
+        self._settle(version, record)
+        return record.result
+
+
+def describe(error: Exception) -> str:
+    """irlab's own errors speak for themselves; any other is named."""
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def _setting(plan: Plan) -> Hashable:
+    return plan.target, plan.layouts, plan.sizes

@@ -1,0 +1,1 @@
+"""Rewrites of the IR, each a stage of lowering. `pipeline.py` lists them in order."""

@@ -1,0 +1,1 @@
+"""Passes that guard, cut, unroll and replace loops."""

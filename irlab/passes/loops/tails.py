@@ -1,0 +1,301 @@
+"""Tails: move guards out of the steady state, by cutting loops where their guards begin to matter.
+
+    for o in range(7):                      for o in range(6):
+        for i in vectorized(8):                 for i in vectorized(8): ...
+            if likely(o*8 + i < 49):  ->    for i in vectorized(8):
+                ...                             if likely(i < 1): ...       # becomes a mask
+
+This is for the tails "auto" and "peel". "guard" and "mask" keep their test in every iteration.
+The same cut takes the masks of a border test, such as inlined padding, out of the interior.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial, reduce
+
+from irlab import ir
+from irlab.arith import Facts, simplify
+from irlab.arith.interval import LOW, Interval, Relaxation, half_open
+from irlab.arith.linear import inequalities
+from irlab.ir import Body, Expr, LoopKind, build
+from irlab.ir.visit import (
+    bodies,
+    expressions,
+    loads,
+    map_bodies,
+    rewrite,
+    statements,
+    subexpressions,
+)
+from irlab.passes.cleanup import cleaned, facts_inside, lane_inside, substituted
+from irlab.planning.context import Context
+from irlab.remarks import explain
+
+#: Each cut copies the loop's body, so only this many may nest.
+_MOST_NESTED_CUTS = 4
+#: An `if_then_else` is a border test if it can fail only in this many iterations at one end.
+_WIDEST_BORDER = 2
+
+
+@dataclass(frozen=True)
+class _Site:
+    """Where in the loop nest we are."""
+
+    ctx: Context
+    facts: Facts
+    #: The variable of the vector loop around here, and how many loops around here were cut.
+    lane: ir.Var | None = None
+    cuts: int = 0
+    #: Whether this is a leftover that a cut has split off already.
+    leftover: bool = False
+
+    def inside(self, stmt: ir.Stmt) -> _Site:
+        facts = facts_inside(stmt, self.facts, self.lane)
+        return replace(self, facts=facts, lane=lane_inside(stmt, self.lane))
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """`guard` holds for all of a loop's iterations from `value` on (`is_start`), or before it."""
+
+    guard: ir.Guard
+    value: Expr
+    is_start: bool
+
+
+def shape_tails(function: ir.Function, ctx: Context) -> ir.Function:
+    return replace(function, body=_body(function.body, _Site(ctx, ctx.facts)))
+
+
+def _body(body: Body, site: _Site) -> Body:
+    return tuple([new for stmt in body for new in _statement(stmt, site)])
+
+
+def _statement(stmt: ir.Stmt, site: _Site) -> Body:
+    has_tests = any(_is_movable(x) or _load_conditions(x) for x in statements((stmt,)))
+    if not has_tests or isinstance(stmt, ir.Tensorized):
+        return (stmt,)
+    if isinstance(stmt, ir.If):
+        body = _body(stmt.body, site.inside(stmt))
+        return (replace(stmt, body=body, otherwise=_body(stmt.otherwise, site)),)
+    if isinstance(stmt, ir.For):
+        reshape = _vector_loop if stmt.kind is LoopKind.VECTORIZED else _scalar_loop
+        if (reshaped := reshape(stmt, site)) is not None:
+            return reshaped
+    return _descend(stmt, site)
+
+
+def _descend(stmt: ir.Stmt, site: _Site) -> Body:
+    return (map_bodies(stmt, lambda body: _body(body, site.inside(stmt))),)
+
+
+def _is_movable(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.Guard) and stmt.tail in ("auto", "peel")
+
+
+def _load_conditions(stmt: ir.Stmt) -> tuple[Expr, ...]:
+    """The tests that decide whether a store's value loads something."""
+    return _conditions_in(stmt.value) if isinstance(stmt, ir.Store) else ()
+
+
+@lru_cache(maxsize=64)
+def _conditions_in(value: Expr) -> tuple[Expr, ...]:
+    selects = [x for x in subexpressions(value, only_reading=True) if isinstance(x, ir.Select)]
+    # The side that loads is the interior; the other is the padding.
+    conds = [x.cond if x.then.reads else build.negate(x.cond) for x in selects]
+    return tuple(part for cond in conds for part in build.conjuncts(cond) if not part.reads)
+
+
+def _scalar_loop(loop: ir.For, site: _Site) -> Body | None:
+    """`loop`, shortened or cut; None if neither helps."""
+    if loop.kind is LoopKind.BOUND:
+        return None
+    if (shortened := _shortened(loop, site)) is not None:
+        return _body(cleaned((shortened,), site.facts, site.lane), site)
+    bounds = list(_steady_bounds(loop, loop.body, {}, site, None))
+    return _cut(loop, bounds, site) if bounds and site.cuts < _MOST_NESTED_CUTS else None
+
+
+def _enclosing_bounds(loop: ir.For, site: _Site) -> list[_Bound]:
+    """The bounds from guards that enclose the loop's whole body."""
+    bounds, body = [], loop.body
+    while len(body) == 1 and isinstance(guard := body[0], ir.Guard):
+        if _is_movable(guard) and (bound := _solve(guard, loop.var, {}, site)):
+            bounds.append(bound)
+        body = guard.body
+    return bounds
+
+
+def _shortened(loop: ir.For, site: _Site) -> ir.For | None:
+    """A guard around the whole body is just a shorter loop."""
+    bounds = _enclosing_bounds(loop, site)
+    if not bounds:
+        return None
+    start, stop = _narrowed(loop, bounds, site.facts)
+    if loop.kind is LoopKind.UNROLLED and (start.uses or stop.uses):
+        if not (site.leftover and _only_moves_arguments(loop.body, site.ctx)):
+            return None
+        loop = replace(loop, kind=LoopKind.SERIAL)  # shorter than a guarded copy for each trip
+    return replace(loop, start=start, stop=stop, body=_without(loop.body, bounds))
+
+
+def _only_moves_arguments(body: Body, ctx: Context) -> bool:
+    """Whether `body` has no scratch and no total, which only unrolling could put in registers."""
+    read = {x.buffer for stmt in statements(body) for x in loads(*expressions(stmt))}
+    written = {stmt.buffer for stmt in statements(body) if isinstance(stmt, ir.Store)}
+    arguments = {buffer for tensor, buffer in ctx.buffers.items() if ctx.is_argument(tensor)}
+    return read.isdisjoint(written) and read | written <= arguments
+
+
+def _narrowed(loop: ir.For, bounds: list[_Bound], facts: Facts) -> tuple[Expr, Expr]:
+    """The start and stop of the iterations in which all of `bounds` hold."""
+    starts = dict.fromkeys(bound.value for bound in bounds if bound.is_start)
+    stops = dict.fromkeys(bound.value for bound in bounds if not bound.is_start)
+    start, stop = reduce(build.maximum, starts, loop.start), reduce(build.minimum, stops, loop.stop)
+    return simplify(start, facts), simplify(stop, facts)
+
+
+def _without(body: Body, bounds: list[_Bound]) -> Body:
+    """`body` without the guards of `bounds`. Rewriting copies a guard, so they go by condition."""
+    conds = {bound.guard.cond for bound in bounds}
+    return rewrite(body, lambda s: s.body if isinstance(s, ir.Guard) and s.cond in conds else (s,))
+
+
+def _steady_bounds(
+    loop: ir.For, body: Body, inner: dict[ir.Var, Interval], site: _Site, lane: ir.Var | None
+) -> Iterator[_Bound]:
+    """For each test that this loop drives, where it holds whatever the inner loops do."""
+    for stmt in body:
+        nested = inner
+        if isinstance(stmt, ir.Let):
+            inner = {**inner, stmt.var: Interval((), ())}
+        elif isinstance(stmt, ir.For):
+            nested = {**inner, stmt.var: half_open(stmt.start, stmt.stop)}
+        elif isinstance(stmt, ir.Guard) and _is_movable(stmt):
+            yield from filter(None, [_solve(stmt, loop.var, inner, site)])
+        for cond in _load_conditions(stmt) if lane else ():
+            bound = _solve(ir.Guard(cond, (), origin=stmt.origin), loop.var, inner, site)
+            if bound and lane in cond.uses and _is_border(bound, loop, site.facts):
+                yield bound
+        for inside in () if isinstance(stmt, ir.Tensorized) else bodies(stmt):
+            yield from _steady_bounds(loop, inside, nested, site, lane_inside(stmt, lane))
+
+
+def _is_border(bound: _Bound, loop: ir.For, facts: Facts) -> bool:
+    ends = (loop.start, bound.value) if bound.is_start else (bound.value, loop.stop)
+    return facts.proves(build.at_most(ends[1], build.add(ends[0], _WIDEST_BORDER)))
+
+
+def _solve(
+    guard: ir.Guard, var: ir.Var, inner: dict[ir.Var, Interval], site: _Site
+) -> _Bound | None:
+    """Solve the guard for `var`, if that is the variable that moves it in the largest steps."""
+    rows = inequalities(guard.cond) or []
+    if len(rows) != 1 or var not in rows[0].terms or site.lane in guard.cond.uses - {var}:
+        return None
+    slope, rest = rows[0].terms[var], rows[0].without(var)
+    if any(atom in inner and abs(c) > abs(slope) for atom, c in rest.terms.items()):
+        return None
+    # The guard says `slope*var + rest >= 0`. It must hold where the inner loops make `rest` least.
+    worst = Relaxation(inner, site.facts).bounds(rest, LOW)
+    if not worst or worst[0].mentions((var,)) or (site.lane and worst[0].mentions((site.lane,))):
+        return None
+    if slope > 0:
+        return _Bound(guard, build.ceildiv((-worst[0]).to_expr(), slope), is_start=True)
+    return _Bound(guard, build.floordiv((worst[0] - slope).to_expr(), -slope), is_start=False)
+
+
+def _cut(loop: ir.For, bounds: list[_Bound], site: _Site) -> Body | None:
+    """Run the iterations before, in and after the steady state as three loops."""
+    facts = site.facts
+    start, stop = _narrowed(loop, bounds, facts)
+    if facts.proves(build.at_most(stop, start)):
+        return None
+    if start is not loop.start:
+        start = simplify(build.minimum(start, loop.stop), facts)
+    stop = simplify(build.maximum(stop, start), facts)
+    if loop.kind is LoopKind.UNROLLED and (start.uses or stop.uses):
+        return None
+    steady = replace(loop, start=start, stop=stop, body=_without(loop.body, bounds))
+    site = replace(site, cuts=site.cuts + 1)
+    if loop.kind is LoopKind.PARALLEL:
+        return (_branching(loop, steady, bounds[0].guard.origin, site),)
+    leftover_site = replace(site, leftover=True)
+    return (
+        *_piece(replace(loop, stop=start), leftover_site),
+        *_piece(steady, site),
+        *_piece(replace(loop, start=stop), leftover_site),
+    )
+
+
+def _branching(loop: ir.For, steady: ir.For, origin: ir.Origin, site: _Site) -> ir.For:
+    """Three parallel loops would wait for each other, so each iteration picks its own form."""
+    inside = site.inside(loop)
+    in_range = build.at_most(steady.start, loop.var), build.less(loop.var, steady.stop)
+    is_steady = simplify(build.all_of(in_range), inside.facts)
+    leftover = loop.body
+    only_the_last = build.at_most(loop.stop, build.add(steady.stop, 1))
+    if steady.start is loop.start and site.facts.proves(only_the_last):
+        leftover = substituted(leftover, {loop.var: steady.stop})
+    leftover = cleaned(leftover, inside.facts.assuming(build.negate(is_steady)), site.lane)
+    usual = cleaned(steady.body, inside.facts.assuming(is_steady), site.lane)
+    both = _body(usual, inside), _body(leftover, replace(inside, leftover=True))
+    return replace(loop, body=(ir.If(is_steady, *both, origin=origin),))
+
+
+def _piece(loop: ir.For, site: _Site) -> Body:
+    """One part of a cut loop. It is not cut again, but the loops inside it may be."""
+    facts, start, stop = site.facts, loop.start, loop.stop
+    if start is stop or facts.proves(build.at_most(stop, start)):
+        return ()
+    if facts.proves(build.at_most(stop, build.add(start, 1))):
+        body = substituted(loop.body, {loop.var: start})
+        once = ir.If(build.less(start, stop), body, origin=loop.origin)
+        return _body(cleaned((once,), facts, site.lane), site)
+    inside = site.inside(loop)
+    body = cleaned(loop.body, inside.facts, inside.lane)
+    return (replace(loop, body=_body(body, inside)),) if body else ()
+
+
+def _vector_loop(loop: ir.For, site: _Site) -> Body | None:
+    """Peel the guarded lanes off as scalars, or leave as few as possible for a mask."""
+    inside = site.inside(loop)
+    bounds = _enclosing_bounds(loop, replace(inside, lane=None))
+    if not bounds:
+        return None
+    start, stop = _narrowed(loop, bounds, site.facts)
+    peeled = next((bound.guard for bound in bounds if bound.guard.tail == "peel"), None)
+    unguarded = replace(loop, body=_without(loop.body, bounds))
+    short = loop
+    if peeled is not None:
+        short = replace(unguarded, start=start, stop=stop, kind=LoopKind.SERIAL)
+    elif (live := build.as_int(stop)) is not None:
+        short = replace(loop, stop=_lanes_for(live, loop, site.ctx.target.vector_bytes))
+    leftover = tuple(
+        new
+        for stmt in cleaned((short,), site.facts)
+        for new in (_descend if _is_vector(stmt) else _statement)(stmt, site)
+    )
+    if site.leftover:
+        return leftover
+    all_live = build.all_of([build.at_most(start, 0), build.at_most(loop.stop, stop)])
+    if site.facts.refutes(all_live):
+        if peeled is not None:
+            site.ctx.remarks.later(partial(explain.peeled_away, site.ctx, loop, peeled))
+        return leftover
+    # No loop outside could be cut for this guard, so choose between the two forms each time.
+    test, full = simplify(all_live, site.facts), _descend(unguarded, site)
+    return (ir.If(test, full, leftover, origin=bounds[0].guard.origin),)
+
+
+def _is_vector(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED
+
+
+def _lanes_for(live: int, loop: ir.For, vector_bytes: int) -> Expr:
+    """A vector several registers long drops the registers that have no live lane."""
+    sizes = [s.value.type.nbytes for s in statements(loop.body) if isinstance(s, ir.Store)]
+    register = max(vector_bytes // max(sizes, default=4), 2)
+    return build.minimum(-(-live // register) * register, loop.stop)

@@ -1,0 +1,1 @@
+"""Passes that decide how memory is addressed, and where values live."""

@@ -1,0 +1,1 @@
+"""Passes that turn loops into vector code."""

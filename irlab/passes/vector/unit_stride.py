@@ -1,0 +1,69 @@
+"""A second version of vector code for the usual layout, chosen when the kernel is entered.
+
+A symbolic stride could be anything, so a vector access along it would have to be a gather.
+Nearly always it is 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+
+from irlab import ir
+from irlab.arith import linear
+from irlab.ir import Body, Expr, LoopKind, build
+from irlab.ir.visit import expressions, loads, statements
+from irlab.passes.cleanup import cleaned, substituted
+from irlab.planning.context import Context
+
+
+def specialize_unit_strides(function: ir.Function, ctx: Context) -> ir.Function:
+    if not ctx.stride_symbols:
+        return function
+    body: list[ir.Stmt] = []
+    for usual, group in groupby(function.body, key=lambda stmt: _usual_strides(stmt, ctx)):
+        general = tuple(group)
+        if not usual:
+            body += general
+            continue
+        test = build.all_of(_has(symbol, value, ctx) for symbol, value in usual.items())
+        fast = cleaned(substituted(general, usual), ctx.facts)
+        body.append(ir.If(test, fast, general, origin=ir.Origin(general[0].origin.tensor)))
+    return replace(function, body=tuple(body))
+
+
+def _usual_strides(stmt: ir.Stmt, ctx: Context) -> dict[ir.Var, Expr]:
+    """The strides that would make the vector accesses of `stmt` contiguous."""
+    #: For each array, the last axis that vectors run along, or None if they run across axes.
+    along: dict[ir.Buffer, int | None] = {}
+    for buffer, index, lane in _vector_accesses((stmt,)):
+        parts = linear(index).split(lane)
+        if parts is None and not index.reads:
+            along[buffer] = None
+        for symbol, (owner, axis) in ctx.stride_symbols.items():
+            earlier = along.get(buffer, 0)
+            if owner is buffer and earlier is not None and parts and parts[0].mentions((symbol,)):
+                along[buffer] = max(earlier, axis)
+    return {
+        symbol: build.ONE if along[buffer] == axis else build.compact_strides(buffer.extents)[axis]
+        for symbol, (buffer, axis) in ctx.stride_symbols.items()
+        if buffer in along and along[buffer] in (None, axis)
+    }
+
+
+def _has(symbol: ir.Var, value: Expr, ctx: Context) -> Expr:
+    """Whether a stride is `value`, or might as well be because its axis has one element."""
+    buffer, axis = ctx.stride_symbols[symbol]
+    unused = build.FALSE if buffer.broadcast else build.at_most(buffer.extents[axis], 1)
+    return build.any_of([build.equal(symbol, value), unused])
+
+
+def _vector_accesses(body: Body) -> Iterator[tuple[ir.Buffer, Expr, ir.Var]]:
+    for loop in statements(body):
+        if isinstance(loop, ir.For) and loop.kind is LoopKind.VECTORIZED:
+            for stmt in statements(loop.body):
+                if isinstance(stmt, ir.Store):
+                    yield stmt.buffer, stmt.indices[0], loop.var
+                for load in loads(*expressions(stmt)):
+                    yield load.buffer, load.indices[0], loop.var

@@ -1,0 +1,207 @@
+"""A stage's reads: inlined where asked, recorded for bound inference, and kept in range.
+
+Each index is proved in range, or refused because a point is found where it is not, or else
+checked when the kernel runs.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import NamedTuple
+
+from irlab import ir, limits
+from irlab.arith import Facts, simplify
+from irlab.definition.tensor import Tensor
+from irlab.errors import BoundsError
+from irlab.ir import Expr, Origin, build
+from irlab.ir.visit import substitute
+from irlab.planning.context import Context
+from irlab.planning.regions import Read
+from irlab.planning.scope import Scope
+from irlab.planning.witness import failing_corner, overall_box
+from irlab.remarks import explain
+from irlab.schedule.state import StageState
+from irlab.schedule.step import Step, refusal
+
+#: Every read so far, by the tensor that is read.
+ReadLog = defaultdict[Tensor, list[Read]]
+
+
+class Padding(NamedTuple):
+    """`step` lets the axis `var` run on past where `real` holds."""
+
+    var: ir.Var
+    real: Expr
+    step: Step
+
+
+@dataclass(frozen=True)
+class _Site:
+    """Where in an expression we are: under `conds`, of which the last `pending` are its own."""
+
+    scope: Scope
+    facts: Facts
+    conds: tuple[Expr, ...]
+    pending: tuple[Expr, ...] = ()
+
+    def under(self, cond: Expr) -> _Site:
+        facts = self.facts.assuming(cond)
+        return _Site(self.scope, facts, (*self.conds, cond), (*self.pending, cond))
+
+
+@dataclass(eq=False)
+class Reader:
+    """Works through the expressions of one stage."""
+
+    ctx: Context
+    stage: StageState
+    log: ReadLog
+    #: The variable of each of the stage's own axes.
+    roots: dict[ir.Var, Expr]
+    padding: list[Padding]
+    _checks: dict[Expr, ir.Check] = field(default_factory=dict)
+    _done: dict[tuple[Expr, tuple[Expr, ...]], Expr] = field(default_factory=dict)
+
+    def read(
+        self, exprs: Sequence[Expr], scope: Scope, conds: tuple[Expr, ...] = ()
+    ) -> tuple[list[Expr], list[ir.Check]]:
+        """`exprs` as they are evaluated in `scope`, and the checks that must come first."""
+        self._checks, self._done = {}, {}
+        site = _Site(scope, reduce(Facts.assuming, conds, scope.facts), conds)
+        results = [self._visit(substitute(expr, self.roots), site, 0) for expr in exprs]
+        return results, list(self._checks.values())
+
+    def _visit(self, expr: Expr, site: _Site, depth: int) -> Expr:
+        if not expr.reads:
+            return expr
+        key = expr, site.conds
+        if key not in self._done:
+            self._done[key] = result = self._expand(expr, site, depth + 1)
+            self._require_small(result.size, result.depth)
+        return self._done[key]
+
+    def _expand(self, expr: Expr, site: _Site, depth: int) -> Expr:
+        self._require_small(len(self._done), depth)
+        if isinstance(expr, ir.Select):
+            cond = simplify(self._visit(expr.cond, site, depth), site.facts)
+            if isinstance(cond, ir.Const):
+                return self._visit(expr.then if cond.value else expr.otherwise, site, depth)
+            then = self._visit(expr.then, site.under(cond), depth)
+            otherwise = self._visit(expr.otherwise, site.under(build.negate(cond)), depth)
+            return build.select(cond, then, otherwise)
+        children = [self._visit(child, site, depth) for child in expr.children]
+        if isinstance(expr, ir.Load) and isinstance(expr.buffer, Tensor):
+            for index in children:  # down a chain of inlined stages, an index can double each time
+                self._require_small(index.size, index.depth)
+            return self._load(expr.buffer, tuple(map(simplify, children)), site, depth)
+        return build.rebuild(expr, children)
+
+    def _require_small(self, size: int, depth: int) -> None:
+        if size <= limits.MAX_EXPRESSION_NODES and depth <= limits.MAX_EXPRESSION_DEPTH:
+            return
+        inlined = [stage for stage in self.ctx.state.stages.values() if stage.is_inlined]
+        if inlined:
+            raise refusal(
+                inlined[len(inlined) // 2].placement,
+                f"inlining makes {self.stage.name}'s formula pass the limit of "
+                f"{limits.MAX_EXPRESSION_DEPTH} levels or {limits.MAX_EXPRESSION_NODES} nodes.",
+                "Store some of the stages, with compute_at or compute_root.",
+            )
+
+    def _load(self, tensor: Tensor, indices: tuple[Expr, ...], site: _Site, depth: int) -> Expr:
+        padded = [self._keep_in_range(tensor, n, index, site) for n, index in enumerate(indices)]
+        real = build.all_of(padded)
+        if real is not build.TRUE:
+            site = site.under(real)
+        self.log[tensor].append(Read(self.ctx.name(self.stage), indices, site.scope, site.conds))
+        value: Expr = ir.Load(tensor, indices)
+        producer = self.ctx.state.producer(tensor)
+        if producer is not None and producer.is_inlined:
+            op = producer.op
+            at = {axis.node: index for axis, index in zip(op.axis, indices, strict=True)}
+            value = self._visit(substitute(op.values[op.outputs.index(tensor)], at), site, depth)
+        return build.select(real, value, build.const(0, value.type))
+
+    def _keep_in_range(self, tensor: Tensor, dimension: int, index: Expr, site: _Site) -> Expr:
+        """Deal with one index. Returns the condition, if any, outside which padding reads 0."""
+        extent = tensor.extents[dimension]
+        sides = build.at_most(0, index), build.less(index, extent)
+        in_range = build.all_of(side for side in sides if not site.facts.proves(side))
+        if in_range is not build.TRUE and self.ctx.buffers.get(tensor, tensor).broadcast:
+            in_range = build.any_of([build.equal(extent, 1), in_range])
+        if in_range is build.TRUE:
+            return in_range
+        name = self.ctx.names[tensor]
+        for padding in self.padding:
+            if padding.var in self._depended_on(in_range, *site.conds):
+                real = site.facts.assuming(build.all_of(p.real for p in self.padding))
+                if real.proves(in_range) and not self.ctx.is_argument(tensor):
+                    return in_range
+                raise refusal(
+                    padding.step,
+                    f"computing past the end of {padding.var.name} could read {name} out of "
+                    f"range: its index {index} must stay below {extent}.",
+                    f'Use tail="auto" or "mask", or read a copy of {name} (cache_read).',
+                )
+        self._refuse_if_certain(tensor, dimension, index, in_range, site)
+        if self.ctx.checked:
+            self._check(tensor, dimension, index, extent, in_range, site)
+        return build.TRUE
+
+    def _depended_on(self, *exprs: Expr) -> set[ir.Var | ir.Buffer]:
+        """The names in `exprs`, and in the ranges of the reduction axes among them."""
+        op = self.stage.op
+        ranges = [x for limit in op.limits for x in (limit.value, limit.extent)]
+        names = {name for x in (*exprs, *ranges) for name in substitute(x, self.roots).uses}
+        for axis in reversed(op.reduce_axis):
+            if self.roots[axis.node] in names:
+                names |= substitute(axis.start, self.roots).uses
+                names |= substitute(axis.stop, self.roots).uses
+        return names
+
+    def _check(
+        self, tensor: Tensor, dimension: int, index: Expr, extent: Expr, cond: Expr, site: _Site
+    ) -> None:
+        for earlier in reversed(site.pending):
+            cond = build.select(earlier, cond, build.TRUE)
+        reader, name, label = (
+            self.ctx.name(self.stage),
+            self.ctx.names[tensor],
+            self.ctx.labels.label,
+        )
+        reads = f"{label(self.stage.op.outputs[0])} reads {label(tensor)} at index "
+        advice = f". The index is `{_brief(index)}`: check the arrays and sizes it comes from."
+        message = reads, index, f" of axis {dimension}, whose extent is ", extent, advice
+        self._checks.setdefault(cond, ir.Check(cond, "bounds", message, origin=Origin(reader)))
+        loaded = {x.node for x in self.stage.op.reduce_axis if x.start.reads or x.stop.reads}
+        from_data = index.reads or any(self.roots[var] in index.uses for var in loaded)
+        details = reader, name, index, extent, from_data
+        self.ctx.remarks.later(partial(explain.checked, self.ctx, *details))
+
+    def _refuse_if_certain(
+        self, tensor: Tensor, dimension: int, index: Expr, in_range: Expr, site: _Site
+    ) -> None:
+        """Raise `BoundsError` if there is a point at which the read happens and is out of range."""
+        limits_hold = [build.less(limit.value, limit.extent) for limit in self.stage.op.limits]
+        happens = substitute(build.all_of([*limits_hold, *site.conds]), self.roots)
+        if in_range.reads or happens.reads:
+            return
+        box = overall_box(self.stage, self.roots, site.scope, self.ctx.facts)
+        point = None if box is None else failing_corner(box, happens, in_range, self.ctx.facts)
+        if point is None:
+            return
+        where = ", ".join(f"{v.name} = {simplify(point[v])}" for v in point if v in index.uses)
+        raise BoundsError(
+            f"{self.ctx.name(self.stage)} reads {self.ctx.names[tensor]} out of range: the index "
+            f"`{_brief(index)}` is {simplify(substitute(index, point))}{where and ' at ' + where}, "
+            f"but axis {dimension} has extent {tensor.extents[dimension]}.",
+            "Shrink the computed shape, pad the input, or guard the read with te.if_then_else.",
+            next(iter(self.stage.asked("keep_shape")), None),
+        )
+
+
+def _brief(index: Expr) -> str:
+    return repr(index) if index.size < 40 else "a long expression"

@@ -1,0 +1,319 @@
+"""Stride inference: arguments become buffers, and a prologue reads their sizes and strides.
+
+Nothing is scheduled yet, so the body is the definition: plain loops over each declared shape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from irlab import ir
+from irlab.arith import linear, simplify
+from irlab.definition.axes import SizeSymbol
+from irlab.definition.requirements import Requirement
+from irlab.definition.tensor import ComputeOp, Tensor, producers_first
+from irlab.errors import DefinitionError
+from irlab.ir import ArrayInfo, Body, Expr, Origin, build
+from irlab.ir.expr import Symbol
+from irlab.ir.visit import bottom_up, subexpressions
+from irlab.planning.context import Context
+from irlab.planning.updates import assignments, updates
+from irlab.remarks import explain
+
+#: An argument, one of its axes, and the extent declared there.
+_Place = tuple[ir.Buffer, int, Expr]
+
+_TOO_LARGE = build.const(1e18, ir.FLOAT64)
+_PASS_COMPACT = (
+    " (in elements). Pass a compact array (np.ascontiguousarray), or declare symbolic strides in "
+    "binds."
+)
+
+
+def infer_strides(name: str, ctx: Context) -> ir.Function:
+    tensors = [arg for arg in ctx.args if isinstance(arg, Tensor)]
+    for tensor in tensors:
+        ctx.buffers[tensor] = _argument_buffer(tensor, ctx)
+    outputs = tuple(ctx.buffers[t] for t in tensors if ctx.state.producer(t))
+    params = tuple(ctx.buffers[arg] if isinstance(arg, Tensor) else arg for arg in ctx.args)
+    prologue = _Prologue(params, outputs, ctx).write()
+    return ir.Function(name, params, outputs, prologue, _definition(ctx))
+
+
+def _argument_buffer(tensor: Tensor, ctx: Context) -> ir.Buffer:
+    """A declared layout stands; a constant shape is compact; any other takes any view."""
+    name, declared = ctx.names[tensor], ctx.binds.get(tensor)
+    constant = all(isinstance(extent, ir.Const) for extent in tensor.extents)
+    broadcast = declared is not None and declared.broadcast
+    if declared is not None and not broadcast:
+        strides = declared.element_strides
+    elif constant and not broadcast:
+        strides = build.compact_strides(tensor.extents)
+    else:
+        strides = tuple(Symbol(f"{name}_stride{axis}") for axis in range(tensor.ndim))
+    alignment, label = declared.alignment if declared else 0, ctx.labels.label(tensor)
+    return ir.Buffer(name, tensor.type, tensor.extents, strides, alignment, broadcast, label)
+
+
+class _Prologue:
+    """Binds each symbol from the first place that determines it, and checks every other place."""
+
+    def __init__(
+        self, params: tuple[ir.Buffer | ir.Var, ...], outputs: tuple[ir.Buffer, ...], ctx: Context
+    ) -> None:
+        self.ctx = ctx
+        arrays = [param for param in params if isinstance(param, ir.Buffer)]
+        self.inputs = [array for array in arrays if array not in outputs]
+        self.arrays = [*self.inputs, *outputs]
+        #: The inputs that may have extent 1 where more is declared.
+        self.stretching = {array for array in self.inputs if array.broadcast}
+        self.known: dict[ir.Var, None] = {p: None for p in params if isinstance(p, ir.Var)}
+        self.scalars = set(self.known)
+        #: The products in extents that cannot overflow, or have been checked.
+        self.modest: set[Expr] = set()
+        #: The extents and strides that were read into a symbol, and so need no check.
+        self.free: set[Expr] = set()
+        # Steps make new operations, so requirements are read from those that the user wrote.
+        written = [op for op in producers_first(ctx.state.outputs) if isinstance(op, ComputeOp)]
+        self.requirements = [(op.outputs[0], each) for op in written for each in op.requires]
+        self.body: list[ir.Stmt] = []
+
+    def write(self) -> Body:
+        for arrays in (self.inputs, self.arrays):
+            while self._bind_one_size(arrays):
+                pass
+        for array in self.arrays:
+            self._bind_strides(array)
+        self._require_all_known()
+        for symbol in self.known:
+            if isinstance(symbol, SizeSymbol):
+                self._check_nonnegative(symbol)
+        for array in self.arrays:
+            self._check_extents(array)
+        for array in self.arrays:
+            self._check_strides(array)
+        for tensor, requirement in self.requirements:
+            self._check_requirement(tensor, requirement)
+        return tuple(self.body)
+
+    def _unknowns(self, expr: Expr) -> list[ir.Var]:
+        return [x for x in expr.uses if isinstance(x, ir.Var) and x not in self.known]
+
+    def _bind_one_size(self, arrays: list[ir.Buffer]) -> bool:
+        """Read a size that is an extent or, failing that, solve an extent such as `n + 2`."""
+        for array, axis, extent in self._places(arrays):
+            unknowns = self._unknowns(extent)
+            if len(unknowns) == 1 and (parts := linear(extent).split(unknowns[0])):
+                others = [x for x in self._places(self.arrays) if x[:2] != (array, axis)]
+                value = self._solved(unknowns[0], [(array, axis, extent), *others])
+                assert value is not None
+                self._bind(unknowns[0], value, array)
+                if array in self.stretching and isinstance(value, ir.Select):
+                    return True  # it may have come from elsewhere, so it is still to be checked
+                if parts[0].to_expr() is build.ONE:
+                    self.free.add(ArrayInfo(array, "shape", axis))
+                self._assume_nonnegative(extent)
+                return True
+        return False
+
+    def _solved(self, size: ir.Var, places: list[_Place]) -> Expr | None:
+        """`size`, from the first of `places` that tells.
+
+        `n*m` does not tell `n` if `m` is 0, and an extent of 1 that may stretch tells nothing.
+        """
+        for position, (array, axis, extent) in enumerate(places):
+            if self._unknowns(extent) == [size] and (parts := linear(extent).split(size)):
+                slope, rest = (part.to_expr() for part in parts)
+                actual = ArrayInfo(array, "shape", axis)
+                value = build.floordiv(build.sub(actual, rest), slope)
+                silent = build.any_of([build.equal(slope, 0), self._stretches(array, axis)])
+                later = [] if silent is build.FALSE else places[position + 1 :]
+                other = self._solved(size, later)
+                return value if other is None else build.select(silent, other, value)
+        return None
+
+    def _places(self, arrays: list[ir.Buffer]) -> list[_Place]:
+        """Inputs that cannot stretch come before those that can, and simple extents first."""
+        places = [(array, axis, x) for array in arrays for axis, x in enumerate(array.extents)]
+        if not self.stretching:
+            return sorted(places, key=lambda place: place[2].size)
+        return sorted(
+            places, key=lambda x: (x[0] not in self.inputs, x[0] in self.stretching, x[2].size)
+        )
+
+    def _stretches(self, array: ir.Buffer, axis: int) -> Expr:
+        is_one = build.equal(ArrayInfo(array, "shape", axis), 1)
+        return is_one if array in self.stretching else build.FALSE
+
+    def _bind_strides(self, array: ir.Buffer) -> None:
+        bound = []
+        for axis, stride in enumerate(array.element_strides):
+            if not isinstance(stride, ir.Var) or stride in self.known:
+                continue
+            sharing = [
+                (other, n)
+                for other in self.arrays
+                for n, shared in enumerate(other.element_strides)
+                if shared is stride
+            ]
+            value = _first_relevant_stride(sharing)
+            if array.broadcast:
+                is_one = build.equal(ArrayInfo(array, "shape", axis), 1)
+                value = build.select(is_one, build.ZERO, value)
+            if len(sharing) == 1:
+                self.free.add(ArrayInfo(array, "strides", axis))
+                self.ctx.stride_symbols[stride] = array, axis
+            self._bind(stride, value, array)
+            bound.append(stride)
+        if bound:
+            self.ctx.remarks.later(partial(explain.symbolic_strides, self.ctx, array, bound))
+
+    def _require_all_known(self) -> None:
+        exprs = [x for array in self.arrays for x in array.extents + array.element_strides]
+        for stage in self.ctx.state.stages.values():
+            op = stage.op
+            exprs += [*op.outputs[0].extents, *op.expressions]
+            exprs += op.fold.results + op.fold.identities if op.fold else ()
+        exprs += [requirement.cond for _, requirement in self.requirements]
+        missing = {x.name for e in exprs for x in self._unknowns(e) if isinstance(x, Symbol)}
+        if missing:
+            raise DefinitionError(
+                f"No argument's shape says what {' or '.join(sorted(missing))} is.",
+                "List the variable in args, to pass it as a scalar.",
+            )
+
+    def _check_nonnegative(self, size: SizeSymbol) -> None:
+        if not self.ctx.facts.proves(cond := build.at_most(0, size)):
+            message = f"The size {size.name} must not be negative, but it is ", size, "."
+            self._check(cond, size.name, message)
+            self._assume_nonnegative(size)
+
+    def _check_extents(self, array: ir.Buffer) -> None:
+        for axis, extent in enumerate(array.extents):
+            actual = ArrayInfo(array, "shape", axis)
+            self._check_no_overflow(array, extent)
+            if actual not in self.free:
+                called = "" if isinstance(extent, ir.Const) else f"{extent} = "
+                has, must = f"{array.label} has extent ", f" on axis {axis}, but it must be "
+                must += "1 or " * (array in self.stretching)
+                message = has, actual, must, called, extent, f": its shape is {array.extents}."
+                stretches = build.all_of([self._stretches(array, axis), build.at_most(0, extent)])
+                fits = build.any_of([build.equal(actual, extent), stretches])
+                self._check(fits, array.name, message)
+                self._assume_nonnegative(extent)
+
+    def _check_no_overflow(self, array: ir.Buffer, extent: Expr) -> None:
+        """An extent that wrapped round could match a small array, and every proof would be void."""
+        for part in subexpressions(extent):
+            if isinstance(part, ir.Binary) and part.op == "*" and part not in self.modest:
+                self.modest.add(part)
+                if not part.uses.isdisjoint(self.scalars) or (part.a.uses and part.b.uses):
+                    a, b = (build.cast(x, ir.FLOAT64) for x in part.children)
+                    size = ir.Call("abs", (build.binary("*", a, b),))
+                    message = (
+                        f"In the shape of {array.label}, {part} is too large for any array.",
+                    )
+                    self._check(build.less(size, _TOO_LARGE), array.name, message)
+
+    def _check_strides(self, array: ir.Buffer) -> None:
+        for axis, stride in enumerate(array.element_strides):
+            actual = ArrayInfo(array, "strides", axis)
+            if actual not in self.free:
+                has = f"{array.label}'s stride on axis {axis} is "
+                message = has, actual, ", but this kernel needs ", stride, _PASS_COMPACT
+                cond = build.any_of([build.equal(actual, stride), _irrelevant(array, axis)])
+                self._check(cond, array.name, message)
+
+    def _check_requirement(self, tensor: Tensor, requirement: Requirement) -> None:
+        if self.ctx.facts.proves(requirement.cond):
+            return
+        stage = self.ctx.state.stages[tensor.key]
+        name, label = self.ctx.name(stage), self.ctx.labels.label(stage.op.outputs[0])
+        message: list[str | Expr] = [f"In {label}: {requirement.problem}"]
+        sizes = [x for x in self.known if x in requirement.cond.uses and x.type == ir.INDEX]
+        for size in sizes:
+            start = " In this call" if size is sizes[0] else ""
+            message += [f"{start}, {size.name} is ", size, "." if size is sizes[-1] else ""]
+        self.body.append(ir.Check(requirement.cond, "bounds", tuple(message), origin=Origin(name)))
+
+    def _bind(self, symbol: ir.Var, value: Expr, array: ir.Buffer) -> None:
+        self.known[symbol] = None
+        self.body.append(ir.Let(symbol, value, origin=Origin(array.name)))
+
+    def _check(self, cond: Expr, name: str, message: tuple[str | Expr, ...]) -> None:
+        if cond is not build.TRUE:
+            self.body.append(ir.Check(cond, "argument", message, origin=Origin(name)))
+
+    def _assume_nonnegative(self, size: Expr) -> None:
+        self.ctx.facts = self.ctx.facts.assuming(build.at_most(0, size))
+
+
+def _first_relevant_stride(axes: list[tuple[ir.Buffer, int]]) -> Expr:
+    """A symbol shared by several axes is read from one whose stride matters."""
+    (array, axis), *others = axes
+    own = ArrayInfo(array, "strides", axis)
+    if not others:
+        return own
+    return build.select(_irrelevant(array, axis), _first_relevant_stride(others), own)
+
+
+def _irrelevant(array: ir.Buffer, axis: int) -> Expr:
+    """Whether no address depends on this stride: the axis has one element, or the array none."""
+    return build.any_of(
+        build.at_most(extent, 1) if other == axis else build.equal(extent, 0)
+        for other, extent in enumerate(array.extents)
+    )
+
+
+def _definition(ctx: Context) -> Body:
+    buffers = dict(ctx.buffers)
+    body: list[ir.Stmt] = []
+    for stage in ctx.state.stages.values():
+        origin = Origin(ctx.name(stage), (stage.made_by,) if stage.made_by else ())
+        for tensor in stage.op.outputs:
+            if tensor not in buffers:
+                extents = [simplify(build.maximum(x, 0), ctx.facts) for x in tensor.extents]
+                strides = build.compact_strides(extents)
+                buffers[tensor] = ir.Buffer(ctx.names[tensor], tensor.type, extents, strides)
+                body.append(ir.Allocate(buffers[tensor], on_demand=True, origin=origin))
+        nest = tuple(_element(stage.op, buffers, origin))
+        for axis in reversed(stage.op.axis):
+            nest = (ir.For(axis.node, axis.start, axis.stop, nest, origin=origin),)
+        body += nest
+    return tuple(body)
+
+
+def _element(op: ComputeOp, buffers: dict[Tensor, ir.Buffer], origin: Origin) -> Iterator[ir.Stmt]:
+    """The statements that compute one element of each output."""
+
+    @bottom_up
+    def stored(expr: Expr) -> Expr:
+        if isinstance(expr, ir.Load) and isinstance(expr.buffer, Tensor):
+            return ir.Load(buffers[expr.buffer], expr.indices)
+        return expr
+
+    results = [ir.Load(buffers[t], tuple(axis.node for axis in op.axis)) for t in op.outputs]
+    values = [stored(value) for value in op.values]
+    if op.fold is None:
+        yield from assignments(results, values, origin)
+        return
+    totals = results
+    if values[0].type != results[0].type:
+        totals = [ir.Load(ir.Buffer(f"{results[0].buffer.name}.acc", values[0].type, ()), ())]
+        yield ir.Allocate(totals[0].buffer, on_demand=True, origin=origin)
+    nest = updates(op.fold, totals, values, origin)
+    for cond in reversed(build.conjuncts(op.where)):
+        nest = (ir.If(stored(cond), nest, origin=origin),)
+    # A limit is tested early, since an inner range may be loaded at the index it protects.
+    limits = [stored(build.less(limit.value, limit.extent)) for limit in reversed(op.limits)]
+    for axis in (*reversed(op.reduce_axis), None):
+        for cond in [cond for cond in limits if axis is None or axis.node in cond.uses]:
+            limits.remove(cond)
+            nest = (ir.If(cond, nest, origin=origin),)
+        if axis is not None:
+            nest = (ir.For(axis.node, stored(axis.start), stored(axis.stop), nest, origin=origin),)
+    yield from assignments(totals, op.fold.identities, origin)
+    yield from nest
+    if totals is not results:
+        yield from assignments(results, totals, origin)

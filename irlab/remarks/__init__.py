@@ -1,0 +1,1 @@
+"""What lowering decided, in words, with the edits that would change it."""

@@ -1,0 +1,1 @@
+"""Lowerings as HTML and graphs, for the explorer, rich displays and the exported report."""

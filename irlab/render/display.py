@@ -1,0 +1,91 @@
+"""What irlab's objects look like in a notebook: static HTML, which needs no kernel to stay."""
+
+from __future__ import annotations
+
+from irlab.definition.tensor import ComputeOp, Tensor
+from irlab.driver.kernel import Kernel
+from irlab.driver.lower import Lowering, Snapshot
+from irlab.ir.names import quoted
+from irlab.remarks.remark import Remark
+from irlab.render.assets import style_element
+from irlab.render.highlight import highlight
+from irlab.render.markup import Markup, h, join
+from irlab.render.subject import Subject
+from irlab.render.views import code, remarks, tabs
+from irlab.render.views.controls import Controls
+from irlab.render.views.listing import ir_listing, plain_listing
+from irlab.schedule.front import Schedule
+
+Shown = Tensor | Schedule | Lowering | Snapshot | Remark | Kernel
+
+
+def mimebundle(shown: Shown) -> dict[str, str]:
+    html = join(style_element(), h("div.irlab.static", _content(shown)))
+    return {"text/plain": repr(shown), "text/html": str(html)}
+
+
+def _content(shown: Shown) -> object:
+    match shown:
+        case Tensor():
+            return _tensor(shown)
+        case Schedule():
+            return plain_listing("Schedule", repr(shown), "ir", Controls())
+        case Snapshot():
+            title = _title("IR after", shown.name)
+            return title, plain_listing(f"IR after {shown.name}", repr(shown), "ir", Controls())
+        case Lowering():
+            return _lowering(Subject(shown))
+        case Remark():
+            title = h("div.title", remarks.kind_tag(shown.kind), h("b", shown.stage))
+            return h("div.remark", title, remarks.chain(shown), remarks.fix_list(shown.fixes))
+    return _kernel(shown)
+
+
+def _title(kind: str, text: str, *more: object) -> Markup:
+    return h("div.title", h("span.muted", kind), h("code", highlight(text)), more)
+
+
+def _tensor(tensor: Tensor) -> Markup:
+    op, name = tensor.op, quoted(tensor.name)
+    declared = f"{name}: {tensor.dtype}[{', '.join(map(str, tensor.extents)) or '()'}]"
+    if not isinstance(op, ComputeOp):
+        return _title("Input", declared)
+    value = str(op.values[op.outputs.index(tensor)])
+    if op.fold is not None:
+        ranges = "".join(
+            f" for {quoted(x.name)} in range({x.start}, {x.stop})" for x in op.reduce_axis
+        )
+        where = "" if str(op.where) == "True" else f" if {op.where}"
+        value = f"{quoted(op.fold.name)}({value}{ranges}{where})"
+    element = f"{name}[{', '.join(quoted(axis.name) for axis in op.axis) or '()'}]"
+    return join(
+        _title("Computed", declared), h("div.formula.wraps", highlight(f"{element} = {value}"))
+    )
+
+
+def _lowering(subject: Subject) -> Markup:
+    """The final IR with its warnings in place, and the other remarks folded below."""
+    stage, controls = subject.last_stage, Controls(postponed=[])
+    cards = remarks.placed(subject, stage, subject.lines(stage))
+
+    def draw(numbers: list[int]) -> list[Markup]:
+        return [remarks.card(subject, controls, number) for number in numbers]
+
+    placed = {number for numbers in cards.values() for number in numbers}
+    rest = [number for number in range(len(subject.lowering.remarks)) if number not in placed]
+    listing = ir_listing(subject, stage, controls, {}, lambda line: draw(cards.get(line, [])))
+    return join(listing, bool(rest) and tabs.section(f"Remarks ({len(rest)})", draw(rest)))
+
+
+def _kernel(kernel: Kernel) -> Markup:
+    subject, low = Subject(kernel.lowering), kernel.lowering
+    params = ", ".join(quoted(param.name) for param in low.function.params)
+    title = _title("Kernel", f"{quoted(low.name)}({params})", h("span.tag", str(low.target)))
+    loops = tabs.section("Loop IR", _lowering(subject))
+    if low.target.is_gpu:
+        return join(
+            title,
+            loops,
+            tabs.section("SPIR-V", plain_listing("SPIR-V", kernel.asm, "ssa", Controls())),
+        )
+    return join(title, loops, tabs.section("Assembly", code.assembly(subject, Controls())))

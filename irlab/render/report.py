@@ -1,0 +1,50 @@
+"""One offline page with every stage, graph and remark of a kernel. It has no script."""
+
+from __future__ import annotations
+
+from irlab.driver.kernel import Kernel
+from irlab.render.assets import style_element
+from irlab.render.graphs import GRAPHS
+from irlab.render.markup import h, join
+from irlab.render.subject import Subject
+from irlab.render.views import graph, remarks, tabs
+from irlab.render.views.controls import Controls, note
+from irlab.render.views.listing import plain_listing
+
+
+def report_html(kernel: Kernel) -> str:
+    """The same text for the same kernel, every time."""
+    low, controls = kernel.lowering, Controls()
+    subject = Subject(low)
+    cards = [remarks.card(subject, controls, number) for number in range(len(low.remarks))]
+    drawn = [
+        tabs.section(
+            graph.TITLES[name], h("div.graph", graph.inline(make(subject))), name == "dataflow"
+        )
+        for name, make in GRAPHS.items()
+    ]
+    outputs = [
+        tabs.section(tab.name, tabs.attempt(tab.view, subject, controls))
+        for tab in tabs.tabs_of(subject)
+        if not tab.is_stage and tab.name != "Graphs"
+    ]
+    sizes = ", ".join(f"{name} = {value}" for name, value in subject.size_values.items())
+    parts = {
+        "Schedule": plain_listing("Schedule", str(low.schedule), "ir", controls),
+        "Remarks": cards or note("There are none."),
+        "Stages": (
+            sizes and note(f"The pictures take {sizes}."),
+            tabs.stage_sections(subject, controls, subject.last_stage, with_idle=True),
+        ),
+        "Graphs": drawn,
+        "Output": outputs,
+    }
+    title = f"{low.name} for {low.target}"
+    head = join(
+        h("meta", charset="utf-8"),
+        h("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        h("title", title),
+        style_element("pictures", "report"),
+    )
+    body = h("main.irlab", h("h1", title), ((h("h2", name), part) for name, part in parts.items()))
+    return f"<!doctype html>\n{h('html', h('head', head), h('body', body), lang='en')}\n"

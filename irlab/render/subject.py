@@ -1,0 +1,108 @@
+"""A lowering as the views see it: with sample sizes, and with slow things worked out only once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from irlab import ir
+from irlab.backends.cpu.inspection import Inspection
+from irlab.driver import samples
+from irlab.driver.lower import Lowering, lower
+from irlab.errors import ArgumentError
+from irlab.ir.listing import Line, listing
+from irlab.render.links import Links
+from irlab.render.walking import Point
+from irlab.runtime.arguments import bind
+from irlab.schedule.step import Step
+
+
+class Subject:
+    """`inputs` and `sizes` are as for `irlab.check`. Pictures need no values, only shapes."""
+
+    def __init__(
+        self,
+        lowering: Lowering,
+        inputs: Sequence[object] | None = None,
+        sizes: Mapping[Any, Any] | None = None,
+        step_numbers: Mapping[Hashable, int] | None = None,
+    ) -> None:
+        self.lowering, self.inputs, self.sizes = lowering, inputs, sizes
+        own = {step.key: n for n, step in enumerate(lowering.schedule.steps)}
+        self._step_numbers = own if step_numbers is None else step_numbers
+        #: What views have worked out, under keys of their own.
+        self.details: dict[Hashable, Any] = {}
+        self._listings: dict[ir.Body, list[Line]] = {}
+
+    @property
+    def last_stage(self) -> str:
+        return list(self.lowering.snapshots)[-1]
+
+    def lines(self, stage: str) -> list[Line]:
+        function = self.lowering.snapshots[stage].function
+        if function.body not in self._listings:
+            self._listings[function.body] = listing(function)
+        return self._listings[function.body]
+
+    @cached_property
+    def links(self) -> Links:
+        return Links(self.lowering, self._step_numbers)
+
+    @cached_property
+    def inspection(self) -> Inspection:
+        return Inspection(self.lowering.function, self.lowering.target, self.lowering.externs)
+
+    def relowered(self, steps: Sequence[Step], target: str | None = None) -> Lowering:
+        """The same request, with other steps or for another machine."""
+        low = self.lowering
+        s, machine = low.schedule._with_steps(steps), target or low.target
+        return lower(s, low.args, low.name, low.binds, machine, low.checked, low.externs)
+
+    def retargeted(self, target: str) -> Subject:
+        """The same schedule, lowered for another machine."""
+        if ("target", target) not in self.details:
+            other = self.relowered(self.lowering.schedule.steps, target)
+            self.details["target", target] = Subject(other, step_numbers=self._step_numbers)
+        found: Subject = self.details["target", target]
+        return found
+
+    @cached_property
+    def origin(self) -> Point:
+        """The start of a call: every size and stride has a value, and no loop has begun."""
+        function = self.lowering.function
+        symbols, arrays = samples.named_sizes(function, self.sizes), {}
+        if self.inputs is not None:
+            params = tuple(param for param in function.params if param not in function.outputs)
+            if not isinstance(self.inputs, list | tuple) or len(self.inputs) != len(params):
+                names = ", ".join(param.name for param in params)
+                raise ArgumentError(f"inputs must be a list with a value for each of [{names}].")
+            bound = bind(replace(function, params=params, outputs=()), self.inputs)
+            given = list(zip(params, bound.values, strict=True))
+            symbols |= bound.symbols | {p: x for p, x in given if isinstance(p, ir.Var)}
+            arrays = {p: x for p, x in given if isinstance(p, ir.Buffer)}
+        point = Point(next(samples.completions(function, symbols)), arrays)
+        for param in function.params:
+            if isinstance(param, ir.Buffer):
+                point = _with_compact_strides(point, param)
+        return point
+
+    def assume(self, sizes: Mapping[str, int]) -> None:
+        """Take these values for the symbolic sizes from now on."""
+        self.sizes = {**(self.sizes or {}), **sizes}
+        vars(self).pop("origin", None)
+
+    @property
+    def size_values(self) -> dict[str, int]:
+        """The value of each symbolic size, by name."""
+        return {x.name: self.origin.number(x) for x in samples.size_symbols(self.lowering.function)}
+
+
+def _with_compact_strides(point: Point, array: ir.Buffer) -> Point:
+    span = 1
+    for extent, stride in reversed(list(zip(array.extents, array.element_strides, strict=True))):
+        if isinstance(stride, ir.Var) and stride not in point.values:
+            point = point.at(stride, span)
+        span *= max(point.number(extent), 1)
+    return point

@@ -1,0 +1,141 @@
+"""Bound inference, drawn: each tensor's declared, required, computed and allocated regions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from irlab.analysis.recomputation import recomputation_factor
+from irlab.definition.expr import index_node
+from irlab.ir import build
+from irlab.planning.nest import Nest
+from irlab.planning.regions import Window
+from irlab.render.markup import Markup, h, join, table
+from irlab.render.subject import Subject
+from irlab.render.views import drawing
+from irlab.render.views.controls import Controls, note, toolbar
+from irlab.render.walking import Point, Unknown
+
+_REGIONS = ("declared", "required", "computed", "allocated")
+_MOST_AT_ONCE = 4
+_WIDTH, _HEIGHT, _LEFT, _TOP = 250, 76, 44, 20
+#: How far each outline stands off from its region, so that equal regions can all be seen.
+_OUTSETS = {"declared": 0, "allocated": 6, "computed": 3, "required": 0}
+
+
+class _Side(NamedTuple):
+    """One axis of a tensor: its name, and the elements of each region along it."""
+
+    name: str
+    regions: dict[str, range]
+
+
+def picture(subject: Subject, controls: Controls) -> Markup:
+    ctx = subject.lowering._context
+    nests = [ctx.nests[key] for key in ctx.state.stages if key in ctx.nests]
+    inner = [x for x in nests if not any(map(ctx.is_argument, x.stage.op.outputs))]
+    nests, choice = inner or nests, None
+    if len(nests) > _MOST_AT_ONCE:
+        name, choice = controls.pick("tensor", "Tensor", [nest.name for nest in nests])
+        nests = [nest for nest in nests if nest.name == name]
+    figures = [_figure(subject, controls, nest) for nest in nests]
+    legend = drawing.legend(
+        declared="declared",
+        required="required: what is read",
+        computed="computed",
+        allocated="allocated",
+    )
+    rest = "An output is always computed in full." if not inner else ""
+    return join(toolbar(legend, choice), h("div.figures", figures), rest and note(rest))
+
+
+def _figure(subject: Subject, controls: Controls, nest: Nest) -> Markup:
+    bounds = subject.lowering.bounds[nest.name]
+    placement, factor = nest.stage.placement, recomputation_factor(nest)
+    where = f"in each iteration of {placement.arguments['axis'].name}" if placement else "once"
+    again = f"each element about {factor:.3g} times" if factor > 1.005 else "no element twice"
+    title = h("b", nest.name), h("span.muted", f" computed {where}; {again}")
+    shapes = [
+        " \N{MULTIPLICATION SIGN} ".join(map(str, getattr(bounds, x))) or "1" for x in _REGIONS
+    ]
+    sizes = table(_REGIONS, [[h("code", shape) for shape in shapes]])
+    ends = [
+        x
+        for w in nest.required + nest.computed
+        for x in (w.start, w.floor, w.ceiling)
+        if x is not None
+    ]
+    try:
+        point, sliders = controls.walk(
+            f"bounds/{nest.name}", subject.origin, nest.at.headers, ends, _a_way_in
+        )
+        sides = [
+            _side(nest, axis, bounds.allocated[axis], point) for axis in range(len(nest.required))
+        ]
+        drawn = join(bool(sides) and _overlay(nest.name, sides), toolbar(sliders))
+    except Unknown:
+        drawn = note("Where its window lies depends on the data.")
+    return drawing.figure(title, drawn, sizes, same=subject.links.tensor(nest.name))
+
+
+def _a_way_in(values: range) -> int:
+    """A window in the very corner is hard to see."""
+    return values.start + len(values) // 3
+
+
+def _side(nest: Nest, dimension: int, allocated: object, point: Point) -> _Side:
+    axis, computed = nest.stage.op.axis[dimension], nest.computed[dimension]
+    start = point.number(computed.start)
+    regions = {
+        "declared": range(point.number(build.maximum(axis.stop, 0))),
+        "allocated": range(start, start + point.number(index_node(allocated, "An extent"))),
+        "computed": _elements(computed, point),
+        "required": _elements(nest.required[dimension], point),
+    }
+    return _Side(axis.name, regions)
+
+
+def _elements(window: Window, point: Point) -> range:
+    start, stop = point.number(window.start), point.number(window.stop)
+    floor = start if window.floor is None else point.number(window.floor)
+    ceiling = stop if window.ceiling is None else point.number(window.ceiling)
+    return range(max(start, floor), min(stop, ceiling))
+
+
+def _overlay(name: str, sides: Sequence[_Side]) -> Markup:
+    """Of more than two axes, those on which the regions differ are drawn."""
+    telling = sorted(range(len(sides)), key=lambda n: (len(set(sides[n].regions.values())) > 1, n))
+    *down, across = [sides[n] for n in sorted(telling[-2:])]
+    height = _HEIGHT if down else 22
+    xs = _placed(across, _LEFT, _WIDTH)
+    ys = _placed(down[0], _TOP, height) if down else dict.fromkeys(_OUTSETS, (_TOP, height))
+    shapes = []
+    for region, outset in _OUTSETS.items():
+        (x, width), (y, tall) = xs[region], ys[region]
+        shapes.append(
+            drawing.rect(region, x - outset, y - outset, width + 2 * outset, tall + 2 * outset)
+        )
+    shapes.append(
+        drawing.text(across.regions["declared"].stop, sum(xs["declared"]), 9, "faint", "end")
+    )
+    shapes.append(drawing.text(f"{across.name} →", xs["declared"][0], 9, "faint", "start"))
+    for side in down:
+        shapes.append(drawing.text(f"{side.name[:4]} ↓", _LEFT - 11, _TOP + 8, "faint", "end"))
+        shapes.append(
+            drawing.text(side.regions["declared"].stop, _LEFT - 11, _TOP + height, "faint", "end")
+        )
+    read = ", ".join(f"{x.regions['required'].start}:{x.regions['required'].stop}" for x in sides)
+    shapes.append(drawing.text(f"read now: [{read}]", _LEFT, _TOP + height + 21, "", "start"))
+    return drawing.svg(
+        _LEFT + _WIDTH + 10, _TOP + height + 26, f"{name} is read at [{read}]", shapes
+    )
+
+
+def _placed(side: _Side, start: float, length: float) -> dict[str, tuple[float, float]]:
+    """Each region's position and size in the drawing. The thinnest still shows."""
+    low = min(region.start for region in side.regions.values())
+    scale = length / max(max(region.stop for region in side.regions.values()) - low, 1)
+    return {
+        name: (start + (region.start - low) * scale, max(len(region) * scale, 3.0 * bool(region)))
+        for name, region in side.regions.items()
+    }

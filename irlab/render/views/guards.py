@@ -1,0 +1,199 @@
+"""Each split's iterations, live and dead, and what its tail strategy does with the dead ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from irlab import ir
+from irlab.ir import build
+from irlab.ir.visit import substitute
+from irlab.render.highlight import highlight
+from irlab.render.markup import Markup, h, join, plural
+from irlab.render.subject import Subject
+from irlab.render.views import drawing
+from irlab.render.views.controls import Controls, note, segmented, toolbar
+from irlab.render.views.options import option_buttons
+from irlab.render.walking import Point, Unknown, deciding_loops, headers_around
+from irlab.schedule.loop_steps import TAILS
+from irlab.schedule.step import Step
+
+_MOST_FIGURES, _MOST_CELLS, _LONGEST_TILE = 6, 72, 18
+
+#: What each tail does with the dead iterations: in a scalar loop, and in a vectorized one.
+_FATES = {
+    "guard": (
+        "every iteration is tested, and the dead ones are skipped",
+        "every iteration is tested on its own, so the loop cannot be a vector",
+    ),
+    "mask": (
+        "every iteration is tested, and the dead ones are skipped",
+        "every tile is a masked vector, with the dead lanes switched off",
+    ),
+    "peel": (
+        "full tiles run with no test, and the last runs only its live iterations",
+        "full tiles are vectors with no test, and the live part of the last is a scalar loop",
+    ),
+    "auto": (
+        "full tiles run with no test, and the last stops early",
+        "full tiles are vectors with no test, and only the last is masked or cut short",
+    ),
+    "round_up": ("the extra iterations run too, into padding that nobody reads",) * 2,
+    "shift": ("the last tile moves back, and computes some elements again",) * 2,
+}
+_GAP = h("span.gap", "…")
+_CELLS = {"live": "live", "dead": "dead", "padding": "padding", "again": "computed again"}
+
+
+@dataclass(frozen=True)
+class _Space:
+    """An axis, as `value` of the loops around it. `guards` is what the prover could not remove."""
+
+    within: ir.Within
+    step: Step
+    headers: list[ir.Stmt]
+    value: ir.Expr
+    guards: list[ir.Guard]
+
+
+def picture(subject: Subject, controls: Controls) -> Markup:
+    spaces = sorted(_spaces(subject), key=lambda space: not space.guards)
+    if not spaces:
+        return note("No loop is split, so none can overrun its axis.")
+    figures = [_figure(subject, controls, n, x) for n, x in enumerate(spaces[:_MOST_FIGURES])]
+    left_out = len(spaces) - len(figures)
+    return join(figures, left_out > 0 and note(f"And {plural(left_out, 'more split')}."))
+
+
+def _spaces(subject: Subject) -> Iterator[_Space]:
+    before, after = (subject.lowering.snapshots[x].function.body for x in ("bounds", "guards"))
+    guards = [stmt for stmt in ir.statements(after) if isinstance(stmt, ir.Guard)]
+    # A reduction's loops are written twice, to reset and to update. The later copy is kept.
+    withins = {x.var: x for x in ir.statements(before) if isinstance(x, ir.Within)}
+    for within in withins.values():
+        step, own = within.origin.step, [x for x in guards if x.origin is within.origin]
+        if not isinstance(step, Step) or step.method == "fuse" or isinstance(within.value, ir.Var):
+            continue
+        if own or step.method != "compute_at":
+            headers, value = headers_around(before, within) or [], within.value
+            for header in reversed(headers):
+                if isinstance(header, ir.Within):
+                    value = substitute(value, {header.var: header.value})
+            yield _Space(within, step, headers, value, own)
+
+
+def _figure(subject: Subject, controls: Controls, number: int, space: _Space) -> Markup:
+    within, step, links = space.within, space.step, subject.links
+    tail = step.arguments.get("tail", within.tail)
+    title = (
+        h("b", within.origin.tensor),
+        " ",
+        h("code", highlight(f"{within.var.name} = {space.value}")),
+    )
+    cause = h("span.muted", f" from the {step.method}")
+    loops = deciding_loops(space.headers, [space.value])
+    try:
+        tiles, sliders, kinds = _tiles(subject, controls, f"guards/{number}", space, loops)
+    except Unknown:
+        tiles, sliders, kinds = note("Its extent depends on the data."), Markup(), set()
+    is_vector = any(loop.kind is ir.LoopKind.VECTORIZED for loop in loops)
+    fate = h("code", f'tail="{tail}"'), f": {_FATES[tail][is_vector]}."
+    said: object = "The loops cover the axis exactly, so there is no guard."
+    if space.guards:
+        test = h("code", highlight(f"likely({space.guards[-1].cond})"))
+        said = "The guard is ", test, ". With ", fate
+    elif kinds - {"live"}:
+        said = "There is no guard. With ", fate
+    legend = drawing.legend(**{x: text for x, text in _CELLS.items() if x in kinds})
+    choice = (
+        controls.editable
+        and "tail" in step.arguments
+        and segmented("Tail", option_buttons(subject, controls, step, "tail", TAILS))
+    )
+    body = tiles, h("p", said), toolbar(choice, sliders, len(kinds) > 1 and legend)
+    return drawing.figure((title, cause), body, same=links.step(step))
+
+
+def _tiles(
+    subject: Subject, controls: Controls, key: str, space: _Space, loops: Sequence[ir.For]
+) -> tuple[Markup, Markup, set[str]]:
+    """The two loops that move the axis least are drawn; the rest get sliders, set to their end."""
+    moving = [loop for loop in loops if loop.var in space.value.uses]
+    if not moving:
+        raise Unknown
+    *outer, inner = _by_reach(subject, space, moving)[-2:]
+    drawn = [*outer, inner]
+    others = [header for header in space.headers if header not in drawn]
+    exprs = [space.value, space.within.start, space.within.stop, *(x.stop for x in drawn)]
+    point, sliders = controls.walk(key, subject.origin, others, exprs, lambda x: x.stop - 1)
+    count = point.number(outer[0].stop) if outer else 1
+    width = point.number(inner.stop)
+    low, stop = point.number(space.within.start), point.number(space.within.stop)
+    needed, kinds = _needed(subject, space, point, stop), set()
+
+    def value(tile: int, lane: int) -> int:
+        here = point.at(outer[0].var, tile) if outer else point
+        return here.at(inner.var, lane).number(space.value)
+
+    def cell(tile: int, lane: int) -> Markup:
+        at, kind = value(tile, lane), "live"
+        if not low <= at < stop:
+            kind = "dead"
+        elif at >= needed:
+            kind = "padding"
+        elif (
+            space.step.arguments.get("tail") == "shift"
+            and tile
+            and at <= value(tile - 1, width - 1)
+        ):
+            kind = "again"
+        kinds.add(kind)
+        return h(f"span.cell.{kind}", at)
+
+    def draw(tile: int) -> Markup:
+        edge = needed - value(tile, 0)
+        cells = [_GAP if n is None else cell(tile, n) for n in _excerpt(width, _LONGEST_TILE, edge)]
+        name = f"{outer[0].var.name} = {tile}" if outer else inner.var.name
+        return h("span.tile", h("span.cells", cells), h("span.faint", name))
+
+    most = max(_MOST_CELLS // max(min(width, _LONGEST_TILE), 1), 4)
+    most = min(most, 12) if count <= most or space.guards else 4
+    tiles = [_GAP if n is None else draw(n) for n in _excerpt(count, most, count)]
+    return h("div.tiles", tiles or note("The loop is empty at these sizes.")), sliders, kinds
+
+
+def _by_reach(subject: Subject, space: _Space, loops: Sequence[ir.For]) -> list[ir.For]:
+    """A reorder may have put the inner half of a split outside, but a tile is drawn as one run."""
+    zero = Point({**subject.origin.values, **{loop.var: 0 for loop in loops}})
+    try:
+        first = zero.number(space.value)
+        return sorted(loops, key=lambda x: -abs(zero.at(x.var, 1).number(space.value) - first))
+    except Unknown:
+        return list(loops)
+
+
+def _needed(subject: Subject, space: _Space, point: Point, stop: int) -> int:
+    """Where the axis ended before it was rounded up."""
+    nest = subject.lowering._context.nest_named(space.within.origin.tensor)
+    if nest is None or space.step.arguments.get("tail") != "round_up":
+        return stop
+    axis = nest.recovered.get(space.within.var)
+    if axis is None:
+        return stop
+    windows = dict(zip((root.key for root in nest.stage.op.axis), nest.required, strict=True))
+    return point.number(
+        windows[axis.key].extent if axis.key in windows else build.maximum(axis.length, 0)
+    )
+
+
+def _excerpt(count: int, most: int, edge: int) -> list[int | None]:
+    """`range(count)` or, if that is too long, its ends and what is near `edge`. None is a gap."""
+    if count <= most:
+        return list(range(count))
+    part = max(most // 4, 1)
+    near = range(edge - part, edge + part) if 0 < edge < count else range(count - 2 * part, count)
+    kept = sorted({n for n in (*range(part), *near, count - 1) if 0 <= n < count})
+    shown: list[int | None] = []
+    for position, n in enumerate(kept):
+        shown += [None, n] if position and kept[position - 1] < n - 1 else [n]
+    return shown

@@ -1,0 +1,166 @@
+"""Numbered code: a stage's IR with its changes and remarks, and the rows that other code shares."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Collection, Sequence
+
+from irlab import ir
+from irlab.ir.listing import Line
+from irlab.render.highlight import Language, highlight
+from irlab.render.links import line_token
+from irlab.render.markup import Markup, button, h, join, plural
+from irlab.render.subject import Subject
+from irlab.render.views import remarks
+from irlab.render.views.controls import Controls, toolbar
+
+#: A live page shows this many lines at a time. A static one stops after ten times as many.
+WINDOW = 400
+#: `difflib` is quadratic, so longer listings are compared as sets of lines.
+_LONGEST_DIFF = 1500
+_SIGNS = {"added": "+", "removed": "\N{MINUS SIGN}", "hot": "▌"}
+
+
+def row(
+    number: object,
+    code: str,
+    language: Language = "ir",
+    mark: str = "",
+    same: str = "",
+    of: str = "",
+) -> Markup:
+    """One line. `mark` is "added", "removed" or "hot"; `same` and `of` are its links."""
+    gutter = h("span.gutter", data_n=number, data_sign=_SIGNS.get(mark))
+    links = {"data_is": same or None, "data_of": of or None}
+    return h(f"div.line.{mark}", gutter, h("code", highlight(code, language)), **links)
+
+
+def code_box(label: str, *rows: object) -> Markup:
+    return h("div.listing", h("div.rows", rows), tabindex=0, role="group", aria_label=label)
+
+
+def plain_listing(label: str, text: str, language: Language, controls: Controls) -> Markup:
+    lines = text.splitlines()
+    return windowed(label, len(lines), lambda n: row(n, lines[n - 1], language), controls)
+
+
+def windowed(
+    label: str, count: int, draw: Callable[[int], object], controls: Controls, focus: int = 1
+) -> Markup:
+    """Lines 1 to `count`, or the part of them around `focus` with buttons for the rest."""
+    size, key = (WINDOW, f"window/{label}") if controls.live else (10 * WINDOW, "")
+    first = controls.settings.get(key, focus - size // 4)
+    first = max(min(first, count - size + 1), 1)
+    last = min(first + size - 1, count)
+
+    def more(hidden: int, where: str, start: int) -> Markup | None:
+        text = f"{plural(hidden, 'more line')} {where}"
+        shown = button(text, "set", key, start) if controls.live else text
+        return h("div.more", shown) if hidden else None
+
+    rows = map(draw, range(first, last + 1))
+    return code_box(
+        label, more(first - 1, "above", first - size), rows, more(count - last, "below", last + 1)
+    )
+
+
+def changes(old: Sequence[Line], new: Sequence[Line]) -> tuple[set[int], dict[int, list[int]]]:
+    """The numbers of the new lines; and of the old ones that went, by the new line they precede.
+
+    A line that only moved in or out is no change.
+    """
+    before, after = [line.text for line in old], [line.text for line in new]
+    if max(len(before), len(after)) > _LONGEST_DIFF:
+        known = set(before)
+        return {n for n, text in enumerate(after, 1) if text not in known}, {}
+    added: set[int] = set()
+    removed: dict[int, list[int]] = {}
+    for kind, i, i_end, j, j_end in difflib.SequenceMatcher(
+        None, before, after, False
+    ).get_opcodes():
+        if kind != "equal":
+            added.update(range(j + 1, j_end + 1))
+            removed[j + 1] = list(range(i + 1, i_end + 1))
+    return added, removed
+
+
+def stage_listing(subject: Subject, stage: str, controls: Controls) -> Markup:
+    """The IR after `stage`, with what that stage changed and what it has to say."""
+    stages, lines = list(subject.lowering.snapshots), subject.lines(stage)
+    previous = stages[max(stages.index(stage) - 1, 0)]
+    old = subject.lines(previous)
+    added, removed = (set(), {}) if old is lines else changes(old, lines)
+    gone = sum(map(len, removed.values()))
+    show_removed = bool(controls.settings.get("removed"))
+    cards = remarks.placed(subject, stage, lines)
+
+    def extras(number: int) -> object:
+        said = [remarks.card(subject, controls, n) for n in cards.get(number, ())]
+        went = removed.get(number + 1, ()) if show_removed else ()
+        return said, [row("", str(old[n - 1]), mark="removed") for n in went]
+
+    switch = (
+        controls.live
+        and gone > 0
+        and button(
+            "Show removed lines",
+            "set",
+            "removed",
+            not show_removed,
+            style="quiet",
+            aria_pressed=show_removed,
+        )
+    )
+    summary = f"Since {previous}: {len(added)} new (+), {gone} removed"
+    head = toolbar(h("span.muted", summary), switch) if added or gone else None
+    opened = controls.settings.get("remark", next(iter(remarks.warnings(subject)), None))
+    focus = next((n for n, numbers in cards.items() if opened in numbers), None)
+    return join(
+        head, ir_listing(subject, stage, controls, dict.fromkeys(added, "added"), extras, focus)
+    )
+
+
+def ir_listing(
+    subject: Subject,
+    stage: str,
+    controls: Controls,
+    marks: dict[int, str],
+    extras: Callable[[int], object] = lambda number: None,
+    focus: int | None = None,
+    label: str = "",
+    indent: int = 4,
+) -> Markup:
+    """The checks of the arguments are the same at every stage, so they are folded away."""
+    lines = subject.lines(stage)
+    headlines = {line.stmt: n for n, line in enumerate(lines, 1)}
+    folded = _argument_checks(lines)
+    first_marked = min(marks, default=0) if focus is None else 0
+
+    def line(number: int) -> Markup:
+        stmt = lines[number - 1].stmt
+        text = " " * indent * lines[number - 1].depth + lines[number - 1].text
+        if stmt is None:
+            return row(number, text, mark=marks.get(number, ""))
+        links = line_token(stage, headlines[stmt]), subject.links.causes(stmt)
+        return row(number, text, "ir", marks.get(number, ""), *links)
+
+    def draw(number: int) -> object:
+        if number not in folded:
+            anchor = h("span", data_focus=stage) if number == first_marked else None
+            return anchor, line(number), extras(number)
+        if number > min(folded):
+            return extras(number)
+        summary = h("summary", f"{plural(len(folded), 'line')} checking the arguments")
+        return h("details.fold", summary, map(line, folded)), extras(number)
+
+    return windowed(label or f"IR after {stage}", len(lines), draw, controls, focus or first_marked)
+
+
+def _argument_checks(lines: Sequence[Line]) -> Collection[int]:
+    numbers = [
+        n
+        for n, x in enumerate(lines, 1)
+        if isinstance(x.stmt, ir.Check) and x.stmt.error == "argument"
+    ]
+    is_one_run = len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1
+    return numbers if is_one_run else ()

@@ -1,0 +1,128 @@
+"""Remarks as cards: the chain of causes, and a button for each fix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from irlab import ir
+from irlab.ir.listing import Line
+from irlab.ir.visit import loads
+from irlab.remarks.remark import Fix, Remark
+from irlab.render.markup import Markup, action, button, h, prose
+from irlab.render.subject import Subject
+from irlab.render.views.controls import Controls
+
+#: The kinds that say a schedule did not do what its author hoped, worst first.
+WARNINGS = (
+    "nan",
+    "scalarized",
+    "serialized",
+    "unbound",
+    "gather",
+    "strided",
+    "recomputed",
+    "cached",
+)
+
+
+def warnings(subject: Subject) -> list[int]:
+    """The positions of the remarks that are warnings, worst first."""
+    remarks = subject.lowering.remarks
+    found = [n for n, remark in enumerate(remarks) if remark.kind in WARNINGS]
+    return sorted(found, key=lambda n: WARNINGS.index(remarks[n].kind))
+
+
+def headline(remark: Remark) -> str:
+    """The link of the chain that says what came of it."""
+    if remark.kind == "shrunk":
+        return remark.chain[0]
+    effects = [link[3:] for link in remark.chain if link.startswith("So ")]
+    text = effects[-1] if effects else remark.chain[-1]
+    if remark.kind == "recomputed":
+        return f"{remark.stage}: {(text[0].lower() + text[1:]).rpartition(', so ')[2]}"
+    if remark.buffer and remark.buffer not in text:
+        return f"{remark.buffer}: {text}"
+    is_name = not text.startswith(("the ", "each ", "it "))
+    return text if is_name else text[0].upper() + text[1:]
+
+
+def kind_tag(kind: str) -> Markup:
+    is_warning = kind in WARNINGS
+    sign = h("span", "▲ ", aria_hidden=True) if is_warning else None
+    return h(f"span.tag.{'warning' * is_warning}", sign, kind)
+
+
+def chain(remark: Remark) -> Markup:
+    return h("ol.chain", (h("li", prose(link)) for link in remark.chain))
+
+
+def fix_list(fixes: Sequence[Fix]) -> Markup | None:
+    """The fixes as text, where there is nothing to click."""
+    titles = [h("li", fix.title) for fix in fixes]
+    return h("div.fixes", h("span.muted", "Fixes"), h("ul", titles)) if titles else None
+
+
+def card(subject: Subject, controls: Controls, number: int) -> Markup:
+    """One remark is open at a time: at first, the worst warning."""
+    remark = subject.lowering.remarks[number]
+    title = kind_tag(remark.kind), h("span", prose(headline(remark)))
+    style = f"remark.{'warning' * (remark.kind in WARNINGS)}"
+    is_open = controls.settings.get("remark", next(iter(warnings(subject)), None)) == number
+    if not controls.live:
+        fixes = controls.detail(subject, ("fixes", number), lambda: remark.fixes)
+        body = chain(remark), fix_list(fixes or ())
+        return h(f"details.{style}", h("summary", title), body, open=is_open)
+    do = action("set", "remark", None if is_open else number)
+    head = h("button.summary", title, type="button", aria_expanded=is_open, data_do=do)
+    opened = is_open and (chain(remark), _fixes(subject, controls, number))
+    return h(f"div.{style}", head, opened, data_focus=is_open and f"remark {number}")
+
+
+def _fixes(subject: Subject, controls: Controls, number: int) -> Markup | None:
+    remark = subject.lowering.remarks[number]
+    fixes = controls.detail(subject, ("fixes", number), lambda: remark.fixes)
+    if fixes is None:
+        return h("div.fixes.muted", "Trying fixes…") if remark._repairs else None
+    if not (fixes and controls.editable):
+        return fix_list(fixes)
+    buttons = [button(fix.title, "fix", number, fix.title, style="fix") for fix in fixes]
+    return h("div.fixes", buttons, role="group", aria_label="Fixes")
+
+
+def placed(subject: Subject, stage: str, lines: Sequence[Line]) -> dict[int, list[int]]:
+    """For each line number, the remarks to show under it: this stage's, and earlier warnings."""
+    stages = list(subject.lowering.snapshots)
+    headlines = {line.stmt: n for n, line in enumerate(lines, 1) if line.stmt is not None}
+    found: dict[int, list[int]] = {}
+    for number, remark in enumerate(subject.lowering.remarks):
+        earlier = remark.snapshot in stages[: stages.index(stage)]
+        if remark.snapshot == stage or (earlier and remark.kind in WARNINGS):
+            own = [stmt for stmt in headlines if stmt.origin.tensor == remark.stage]
+            about = (
+                [x for x in own if _is_about(remark, x)]
+                or [x for x in own if isinstance(x, ir.Store)]
+                or own
+            )
+            numbers = [headlines[stmt] for stmt in about]
+            deepest = max(numbers, key=lambda n: lines[n - 1].depth, default=len(lines))
+            found.setdefault(deepest, []).append(number)
+    return found
+
+
+def _is_about(remark: Remark, stmt: ir.Stmt) -> bool:
+    caused = any(step is remark.step for step in stmt.origin.steps)
+    match remark.kind:
+        case "guard":
+            return isinstance(stmt, ir.Guard) and caused
+        case "scalarized" | "serialized":
+            return isinstance(stmt, ir.For) and caused
+        case "shrunk" | "recomputed":
+            return isinstance(stmt, ir.Allocate)
+        case "stride":
+            parts = ir.subexpressions(*ir.expressions(stmt))
+            reads_one = any(isinstance(x, ir.ArrayInfo) and x.field == "strides" for x in parts)
+            return isinstance(stmt, ir.Let) and reads_one
+    if not isinstance(stmt, ir.Store):
+        return False
+    touched = [stmt.buffer, *(load.buffer for load in loads(*ir.expressions(stmt)))]
+    return any(buffer.name == remark.buffer for buffer in touched)

@@ -1,0 +1,125 @@
+"""Every view of a lowering, as tabs in a live page or as sections in a static one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from irlab.errors import Error
+from irlab.render.markup import Markup, button, h, join, prose
+from irlab.render.subject import Subject
+from irlab.render.views import bounds, code, graph, guards, remarks, slots, strides, vectors
+from irlab.render.views.controls import Controls
+from irlab.render.views.listing import stage_listing
+
+View = Callable[[Subject, Controls], Markup]
+
+PICTURES: dict[str, View] = {
+    "strides": strides.picture,
+    "bounds": bounds.picture,
+    "guards": guards.picture,
+    "vectorize": vectors.picture,
+}
+_PURPOSES = {
+    "strides": "Arguments become buffers; a prologue reads their sizes and strides at each call.",
+    "bounds": "Each tensor shrinks to what its consumers read, and gets the schedule's loops.",
+    "guards": "A `likely` test goes wherever a loop may run past its axis.",
+    "flatten": "Each access becomes one offset into memory.",
+    "tails": "Loops are cut where their guards begin to matter, so that full tiles run untested.",
+    "checks": "Bounds checks move out of the loops that do not affect them.",
+    "tensorize": "Loops that match an intrinsic are replaced by its code.",
+    "unit_stride": "Loops over a view get a second, faster version for when its stride is 1.",
+    "vectorize": "A vectorized loop becomes ramps, broadcasts, gathers and masks.",
+    "threads": "Bound loops become the blocks and threads of a grid.",
+    "legalize": "What the target lacks is rewritten in terms of what it has.",
+    "stream": "Stores that were asked to bypass the cache are marked.",
+    "unroll": "Unrolled loops are written out.",
+    "transpose": "Strided loads that together cover a tile become whole rows and shuffles.",
+    "registers": "Small tensors and running totals move into registers.",
+    "storage": "What is left goes on the stack or the heap. This is the final IR.",
+}
+
+
+@dataclass(frozen=True)
+class Tab:
+    name: str
+    view: View
+    is_stage: bool = False
+    #: Whether it is a stage that changed nothing.
+    is_idle: bool = False
+
+
+def tabs_of(subject: Subject) -> list[Tab]:
+    snapshots = subject.lowering.snapshots
+    tabs = [Tab(x, partial(stage, x), True, not snapshots[x].changed) for x in snapshots]
+    if subject.lowering.target.is_gpu:
+        tabs.append(Tab("SPIR-V", code.spirv))
+    else:
+        tabs += [Tab("LLVM IR", code.llvm), Tab("Assembly", code.assembly)]
+    tabs += [Tab("MLIR", code.mlir), Tab("Graphs", graph.picture)]
+    return tabs + [Tab("Slots", slots.picture)] * bool(slots.partial_steps(subject))
+
+
+def first_tab(subject: Subject) -> str:
+    """Where the most telling thing about this schedule is."""
+    low = subject.lowering
+    if found := remarks.warnings(subject):
+        return low.remarks[found[0]].snapshot
+    if slots.partial_steps(subject):
+        return "Slots"
+    if any(access.lanes > 1 for access in low.accesses):
+        return "vectorize"
+    has_strides = any(remark.kind == "stride" for remark in low.remarks)
+    return "strides" if has_strides and not low.schedule.steps else subject.last_stage
+
+
+def stage(name: str, subject: Subject, controls: Controls) -> Markup:
+    idle = not subject.lowering.snapshots[name].changed and h("b", " It changes nothing here.")
+    purpose = h("p.purpose", prose(_PURPOSES.get(name, "")), idle)
+    picture = name in PICTURES and h("div.picture", attempt(PICTURES[name], subject, controls))
+    return join(purpose, picture, stage_listing(subject, name, controls))
+
+
+def attempt(view: View, subject: Subject, controls: Controls) -> Markup:
+    """A view that cannot be drawn says why in its own place, and the rest of the page stands."""
+    try:
+        return view(subject, controls)
+    except (Error, MemoryError) as error:
+        return h("p.callout", prose(str(error)))
+
+
+def tab_list(subject: Subject, tabs: Sequence[Tab], chosen: str) -> Markup:
+    warned = {subject.lowering.remarks[n].snapshot for n in remarks.warnings(subject)}
+
+    def draw(tab: Tab) -> Markup:
+        selected = tab.name == chosen
+        style = "warned" if tab.name in warned else "idle" * tab.is_idle
+        hint = "Has a warning" if tab.name in warned else tab.is_idle and "Changes nothing here"
+        state = {"aria_selected": selected, "tabindex": 0 if selected else -1, "title": hint}
+        return button(
+            tab.name, "set", "tab", tab.name, style=style, role="tab", aria_label=tab.name, **state
+        )
+
+    rows = {
+        "stages": [x for x in tabs if x.is_stage],
+        "outputs": [x for x in tabs if not x.is_stage],
+    }
+    groups = [h(f"div.{name}", map(draw, row), role="presentation") for name, row in rows.items()]
+    return h("div.tabs", groups, role="tablist", aria_label="Stages and outputs")
+
+
+def section(title: object, content: object, is_open: bool = False) -> Markup:
+    return h("details.section", h("summary", title), h("div.section-body", content), open=is_open)
+
+
+def stage_sections(
+    subject: Subject, controls: Controls, opened: str, with_idle: bool = False
+) -> Markup:
+    """The stages as sections that fold, which takes no script."""
+    shown = [
+        name
+        for name, snapshot in subject.lowering.snapshots.items()
+        if snapshot.changed or with_idle or name == opened
+    ]
+    return join(section(name, stage(name, subject, controls), name == opened) for name in shown)

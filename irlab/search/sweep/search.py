@@ -1,0 +1,188 @@
+"""Going through a space, in this process or on an executor."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import contextmanager
+from typing import Any
+
+from irlab.driver.kernel import build
+from irlab.errors import ArgumentError
+from irlab.runtime.cancellation import Cancelled, raise_if_cancelled
+from irlab.schedule.front import Schedule
+from irlab.search.sweep.job import Bench, Job, Outcome, failure, pack, run_packed
+from irlab.search.sweep.results import Sweep
+from irlab.search.sweep.space import Position, Space, checked_space, point_at, positions
+from irlab.targets import get_target
+
+#: Each job carries its inputs, so no more are sent while this many bytes are under way.
+_BYTES_UNDER_WAY = 1 << 28
+
+Jobs = Iterable[tuple[Position, Job]]
+Record = Callable[[Position, Job | None, Outcome], None]
+
+
+def sweep(
+    make: Callable[..., Any],
+    space: Mapping[str, Iterable[Any]],
+    sizes: Mapping[Any, Any] | None = None,
+    inputs: Sequence[object] | None = None,
+    executor: Executor | None = None,
+    *,
+    budget: float = 0.1,
+    progress: bool | Callable[[Sweep], object] = True,
+    **build_options: Any,
+) -> Sweep:
+    """Build, check and time `s, args = make(**point)` at every point of `space`.
+
+    `space` maps each parameter to its values, as in `{"factor": [4, 8, 16]}`. `sizes` and `inputs`
+    are as for `check`, and `build_options` as for `build`. A timing takes `budget` seconds.
+    A point that fails is a row with its error, and an interrupt returns the rows so far.
+
+    `make` always runs in this process; the rest runs on `executor`, if there is one. `progress` is
+    whether to show a bar, or a function to call with the result so far after each point.
+    """
+    values = checked_space(space)
+    _check_request(make, values, build_options, budget)
+    pool = _as_executor(executor)
+    result = Sweep(values)
+
+    def job_at(position: Position) -> Job:
+        made = make(**point_at(values, position))
+        s, args = _unpacked(made)
+        # A gallery example brings its own binds, externs and inputs.
+        options = {**getattr(made, "options", {}), **build_options}
+        data = getattr(made, "inputs", None) if inputs is None and sizes is None else inputs
+        return Job(s.copy(), list(args), options, sizes, data, budget)
+
+    with _reporter(progress, result.total) as report:
+
+        def record(position: Position, job: Job | None, outcome: Outcome) -> None:
+            result._add(position, job, outcome)
+            report(result)
+
+        try:
+            jobs = _jobs(values, job_at, record)
+            if pool is None:
+                _run_here(jobs, record)
+            else:
+                _run_on(pool, jobs, record)
+        except (KeyboardInterrupt, Cancelled):
+            result.interrupted = True
+    return result
+
+
+def _check_request(make: Any, space: Space, options: Mapping[str, Any], budget: float) -> None:
+    """Refuse at once what would fail at every point."""
+    if not callable(make):
+        raise ArgumentError(f"make must be a function that returns (s, args), not {make!r}.")
+    try:
+        inspect.signature(make).bind(**space)
+    except TypeError as error:
+        raise ArgumentError(
+            f"make does not fit the space: {error}.",
+            f"It is called with the keywords {', '.join(space) or '(none)'}.",
+        ) from None
+    except ValueError:
+        pass  # it has no signature to check
+    known = list(inspect.signature(build).parameters)[2:]
+    if unknown := [name for name in options if name not in known]:
+        raise ArgumentError(
+            f"sweep has no option {unknown[0]}.", f"build takes {', '.join(known)}."
+        )
+    get_target(options.get("target", "host"))
+    if not isinstance(budget, int | float) or not 0 <= budget < math.inf:
+        raise ArgumentError(f"budget must be a number of seconds, not {budget!r}.")
+
+
+def _as_executor(given: Any) -> Executor | None:
+    executor = given.get_executor() if hasattr(given, "get_executor") else given  # Dask's Client
+    if not isinstance(executor, Executor | None):
+        raise ArgumentError(
+            f"{given!r} is not a concurrent.futures.Executor.",
+            "Pass ProcessPoolExecutor(), or a Dask client.",
+        )
+    return executor
+
+
+def _unpacked(made: Any) -> tuple[Schedule, Sequence[Any]]:
+    match (made.s, made.args) if hasattr(made, "s") else made:
+        case (Schedule() as s, list() | tuple() as args):
+            return s, args
+    raise ArgumentError(
+        f"make returned a {type(made).__name__}, not a schedule and its arguments.",
+        "End it with `return s, [A, B]`.",
+    )
+
+
+@contextmanager
+def _reporter(progress: object, total: int) -> Iterator[Callable[[Sweep], object]]:
+    if callable(progress):
+        yield progress
+    elif not progress:
+        yield lambda _: None
+    else:
+        from tqdm.auto import tqdm
+
+        # `disable=None` keeps the bar out of a log file.
+        with tqdm(desc="sweep", total=total, unit="point", leave=False, disable=None) as bar:
+            yield lambda _: bar.update()
+
+
+def _jobs(space: Space, job_at: Callable[[Position], Job], record: Record) -> Jobs:
+    """Each point's job, made when it is wanted. A point where `make` fails is recorded instead."""
+    for position in positions(space):
+        raise_if_cancelled()
+        try:
+            job = job_at(position)
+        except Cancelled:
+            raise
+        except Exception as error:
+            record(position, None, failure(error))
+        else:
+            yield position, job
+
+
+def _run_here(jobs: Jobs, record: Record) -> None:
+    bench = Bench()
+    for position, job in jobs:
+        record(position, job, bench.run(job))
+
+
+def _run_on(executor: Executor, jobs: Jobs, record: Record) -> None:
+    pending: dict[Future[Outcome], tuple[Position, Job, int]] = {}
+
+    def collect() -> None:
+        raise_if_cancelled()
+        for future in wait(pending, 0.1, FIRST_COMPLETED).done:
+            position, job, _ = pending.pop(future)
+            record(position, job, _outcome(future))
+
+    try:
+        for position, job in jobs:
+            try:
+                packed = pack(job)
+                pending[executor.submit(run_packed, packed)] = position, job, len(packed)
+            except Exception as error:
+                record(position, job, failure(error))
+            while (
+                len(pending) > 1 and sum(size for *_, size in pending.values()) > _BYTES_UNDER_WAY
+            ):
+                collect()
+        while pending:
+            collect()
+    finally:  # after an interrupt, drop what has not started and keep what has finished
+        for future in [future for future in pending if not future.cancel()]:
+            if future.done() and future.exception() is None:
+                record(*pending[future][:2], future.result())
+
+
+def _outcome(future: Future[Outcome]) -> Outcome:
+    """A worker reports a point's own errors as outcomes, so any other is the executor's."""
+    if future.cancelled():
+        return Outcome(error="The executor cancelled this point.")
+    error = future.exception()
+    return future.result() if error is None else failure(error)
