@@ -12,6 +12,7 @@ from irlab.arith.elimination import eliminate
 from irlab.arith.linear import Linear, factors, inequalities, linear
 from irlab.arith.ranges import ANYTHING, Range, range_from_operands
 from irlab.ir import BOOL, INDEX, Binary, Buffer, Const, Expr, Select, Var, build
+from irlab.recursion import recursive
 
 #: At most this many `min`, `max` and `if_then_else` atoms are split into their two cases.
 _MOST_SPLITS = 4
@@ -66,6 +67,7 @@ class Facts:
                 facts._narrow(atom, row)
         return facts
 
+    @recursive
     def _narrow(self, atom: Expr, row: Linear) -> None:
         """Record the constant bound on `atom` that `row >= 0` gives."""
         coefficient, slack = row.terms[atom], self.range(row.without(atom))[1]
@@ -117,6 +119,7 @@ class Facts:
         """Whether the scalar condition certainly fails."""
         return any(self.proves(build.negate(part)) for part in build.conjuncts(cond))
 
+    @recursive
     def _proves_conjunct(self, cond: Expr) -> bool:
         match cond:
             case Binary("|", a, b) | Select(a, Const(True), b):
@@ -155,6 +158,7 @@ class Facts:
             row.mentions(atom.uses) for atom in form.terms for row in self._rows
         )
 
+    @recursive
     def _contradicts(self, claim: Linear) -> bool:
         if not self._ranges_may_be_loose(claim):
             return False

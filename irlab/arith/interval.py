@@ -14,6 +14,7 @@ from irlab.arith.facts import Facts
 from irlab.arith.linear import Linear, factors, linear, monomial
 from irlab.arith.simplify import divide, simplified_form
 from irlab.ir import Binary, Expr, Select, Var
+from irlab.recursion import recursive
 
 LOW, HIGH = -1, 1
 _MOST_BOUNDS = 6
@@ -57,6 +58,7 @@ class Relaxation:
     def interval(self, form: Linear) -> Interval:
         return Interval(self.bounds(form, LOW), self.bounds(form, HIGH))
 
+    @recursive
     def bounds(self, form: Linear, side: int) -> tuple[Linear, ...]:
         """Replace the innermost moving atom by each of its bounds, until none is left."""
         atoms = [atom for atom in form.terms if self._moves(atom)]

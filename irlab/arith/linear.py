@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 from irlab.ir import BOOL, INDEX, Binary, Buffer, Const, Expr, Var, build
+from irlab.recursion import recursive
 
 #: A product is multiplied out only while it has at most this many terms.
 _MOST_TERMS = 24
@@ -111,6 +112,7 @@ def monomial(parts: list[Expr]) -> Expr:
 
 
 @lru_cache(maxsize=4096)
+@recursive
 def linear(expr: Expr) -> Linear:
     """The normal form of a scalar index."""
     match expr:

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from math import inf
 
 from irlab.ir import INDEX, Binary, Cast, Const, Expr, Select
+from irlab.recursion import recursive
 
 #: The least and greatest possible value. Each is a whole number, or infinite.
 Range = tuple[float, float]
 ANYTHING: Range = (-inf, inf)
 
 
+@recursive
 def range_from_operands(expr: Expr, range_of: Callable[[Expr], Range]) -> Range:
     """The range of an integer expression, given a way to find its operands'."""
     low, high = _unwrapped_range(expr, range_of)

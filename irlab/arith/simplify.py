@@ -22,6 +22,7 @@ from irlab.ir import (
 )
 from irlab.ir.expr import COMPARISONS
 from irlab.ir.visit import map_children
+from irlab.recursion import recursive
 
 
 def simplify(expr: Expr, facts: Facts | None = None) -> Expr:
@@ -47,6 +48,7 @@ def simplified_form(expr: Expr, facts: Facts) -> Linear:
     return form
 
 
+@recursive
 def _form(expr: Expr, facts: Facts) -> Linear:
     match expr:
         case Const(value):
@@ -83,6 +85,7 @@ def _form(expr: Expr, facts: Facts) -> Linear:
     return linear(_simplify_operation(expr, facts))
 
 
+@recursive
 def _simplify_operation(expr: Expr, facts: Facts) -> Expr:
     if isinstance(expr, Select):
         cond = simplify(expr.cond, facts)
@@ -159,6 +162,7 @@ def _pull_out(form: Linear, divisor: int) -> tuple[Linear, Linear]:
     return Linear(whole, form.constant // divisor), Linear(rest, form.constant % divisor)
 
 
+@recursive
 def _divide_by_constant(form: Linear, divisor: int, facts: Facts) -> tuple[Linear, Linear]:
     whole, rest = _pull_out(form, divisor)
     # With 0 <= r < g:  (a*g + r) // (c*g) is a // c.  This is what undoes a split: all lanes of

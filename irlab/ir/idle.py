@@ -11,6 +11,7 @@ from irlab.ir.build import FALSE, TRUE, all_of, any_of, binary, conjuncts, less,
 from irlab.ir.expr import Binary, Expr
 from irlab.ir.stmt import Allocate, Body, For, Function, Guard, If, Let, Prefetch, Stmt
 from irlab.ir.visit import bodies, names_bound
+from irlab.recursion import recursive
 
 
 def has_output(function: Function) -> Expr:
@@ -27,6 +28,7 @@ def may_act(loop: For) -> Expr:
         parts = (part for conjunct in conjuncts(cond) for part in _parts(conjunct))
         return all_of(x for x in parts if not x.reads and varying.isdisjoint(x.uses))
 
+    @recursive
     def acts(stmt: Stmt) -> Expr:
         match stmt:
             case For(_, start, stop, body):
@@ -46,6 +48,7 @@ def may_act(loop: For) -> Expr:
     return any_acts(loop.body)
 
 
+@recursive
 def _parts(cond: Expr) -> list[Expr]:
     """`0 < min(a, b)` needs both `0 < a` and `0 < b`, and one may be known before the other."""
     match cond:
