@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from irlab import ir, te
+from irlab import ir, lazy, te
+from irlab import wiring as wiring
 from irlab.analysis.accesses import Access
 from irlab.driver.kernel import Kernel, build
 from irlab.driver.lower import Bounds, Lowering, Snapshot, lower
@@ -42,20 +42,17 @@ __all__ = [
 _LAZY = {
     "CheckResult": "irlab.driver.check",
     "check": "irlab.driver.check",
+    "compat": "irlab.compat",
     "explore": "irlab.explorer",
+    "gallery": "irlab.gallery",
+    "ops": "irlab.ops",
     "sweep": "irlab.search.sweep",
     "to_linalg": "irlab.backends.mlir",
     "to_transform": "irlab.backends.mlir",
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name in _LAZY:
-            return getattr(importlib.import_module(_LAZY[name]), name)
-        if name in __all__:
-            return importlib.import_module(f"irlab.{name}")
-        raise AttributeError(f"module 'irlab' has no attribute {name!r}")
+    __getattr__ = lazy.attributes(__name__, _LAZY)
 
 
 def __dir__() -> list[str]:

@@ -14,9 +14,12 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from irlab import resources
+from irlab import lazy, resources
+from irlab.compat import tvm
 from irlab.driver.kernel import build
 from irlab.errors import Error
+
+labapp = lazy.module("jupyterlab.labapp")
 
 __all__ = ["main"]
 
@@ -99,13 +102,11 @@ def _lab(folder: Path, jupyter_options: list[str]) -> None:
         raise Error(
             f"The tutorials cannot be copied to {folder}: {error}.", "Name another folder."
         ) from error
-    from jupyterlab.labapp import LabApp
-
     own = [f"--ServerApp.root_dir={folder.resolve()}"]
     own += [f"--LabApp.default_url=/lab/tree/{_FIRST_TUTORIAL}"]
     if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in jupyter_options:
         own.append("--allow-root")
-    LabApp.launch_instance([*own, *jupyter_options])  # type: ignore[no-untyped-call]
+    labapp.LabApp.launch_instance([*own, *jupyter_options])
 
 
 def _copy_tutorials(folder: Path) -> None:
@@ -144,8 +145,6 @@ def _export(options: argparse.Namespace) -> None:
 
 def _run(script: str, arguments: list[str]) -> dict[str, Any]:
     """Run a file as `python` would, with `import tvm` resolved, and return its variables."""
-    from irlab.compat import tvm
-
     if not Path(script).is_file():
         raise Error(f"There is no file {script}.")
     if script.endswith(".ipynb"):

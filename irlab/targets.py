@@ -12,8 +12,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from irlab import lazy
 from irlab.errors import TargetError
 from irlab.ir.types import ELEMENT_TYPES
+
+llvm = lazy.module("llvmlite.binding")
 
 __all__ = ["TARGET_NAMES", "Target", "get_target"]
 
@@ -309,8 +312,6 @@ def _platform(triple: str) -> tuple[str, str]:
 
 @cache
 def _this_machine() -> Target:
-    import llvmlite.binding as llvm
-
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # not every system tells

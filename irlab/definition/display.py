@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from irlab import supplied
+
 
 class Displayed:
     """Gives a class its rich display. The drawing code is loaded when a notebook first asks."""
@@ -11,6 +13,4 @@ class Displayed:
     __slots__ = ()
 
     def _repr_mimebundle_(self: Any, **_: object) -> Any:
-        from irlab.render.display import mimebundle
-
-        return mimebundle(self)
+        return supplied.mimebundle(self)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from irlab import ir
+from irlab import ir, supplied
 from irlab.arith import simplify
 from irlab.definition import numpy_protocols
 from irlab.definition.axes import Axis, checked_name
@@ -58,19 +58,12 @@ class Shaped(ir.Buffer):
         return len(self.extents)
 
 
-def _whole_tensor_operations() -> Any:
-    """They are written in `te`, so they are loaded when first used."""
-    from irlab import ops
-
-    return ops._numpy
-
-
 def _operator(name: str, function: Callable[..., Any], reflected: bool = False) -> Any:
     def method(self: Tensor, *other: object) -> Any:
         operands = (*other, self) if reflected else (self, *other)
         if tracing.get() and not self.ndim and any(isinstance(x, Expr) for x in other):
             return function(*(self[()] if x is self else x for x in operands))
-        return _whole_tensor_operations().elementwise(name, function, *operands)
+        return supplied.tensor_operations.elementwise(name, function, *operands)
 
     return method
 
@@ -141,10 +134,10 @@ class Tensor(Shaped, Displayed):
         return numpy_protocols.apply_ufunc(self, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return _whole_tensor_operations().apply_function(self, function, args, options)
+        return supplied.tensor_operations.apply_function(self, function, args, options)
 
     def __matmul__(self, other: object) -> Any:
-        return _whole_tensor_operations().matrix_product(self, other)
+        return supplied.tensor_operations.matrix_product(self, other)
 
     __add__, __radd__ = _operators("add", operator.add)
     __sub__, __rsub__ = _operators("subtract", operator.sub)
@@ -189,7 +182,7 @@ class _Equality(Tensor):
         if attribute.startswith("_") or "op" in vars(self):
             raise AttributeError(attribute)
         name, function = ("equal", operator.eq) if self._is_equal else ("not_equal", operator.ne)
-        made = _whole_tensor_operations().elementwise(name, function, *self._operands)
+        made = supplied.tensor_operations.elementwise(name, function, *self._operands)
         vars(self).update(vars(made), op=replace(made.op, outputs=(self,)))
         return getattr(self, attribute)
 

@@ -8,6 +8,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from irlab import supplied
+from irlab.backends.cpu import machine
 from irlab.backends.cpu.compile import optimized_module
 from irlab.backends.cpu.kernel import Source, emit_kernel
 from irlab.backends.cpu.loader.executable import Executable
@@ -82,8 +84,6 @@ class Kernel(Displayed):
     @cached_property
     def asm(self) -> str:
         """The assembly."""
-        from irlab.backends.cpu import machine
-
         return machine.assembly(optimized_module(self._source), self.target)
 
     def benchmark(self, *arrays: object, budget: float = 0.2) -> Timing:
@@ -95,9 +95,7 @@ class Kernel(Displayed):
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write every stage, the code, a C header and a report into `folder`; return the paths."""
-        from irlab.export import export_kernel
-
-        return export_kernel(self, folder)
+        return supplied.export_kernel(self, folder)
 
     def __repr__(self) -> str:
         function = self.lowering.function

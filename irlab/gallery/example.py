@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from irlab import te
+from irlab import supplied, te
 from irlab.driver.kernel import Kernel, build
 from irlab.targets import Target
 
@@ -40,9 +40,9 @@ class Example:
 
     def explore(self, target: str | Target = "host") -> Any:
         """`irlab.explore` of it, on its sample inputs."""
-        from irlab.explorer import explore
-
-        return explore(self.s, self.args, inputs=self.inputs, target=target, **self.options)
+        return supplied.explore(
+            self.s, self.args, inputs=self.inputs, target=target, **self.options
+        )
 
 
 def normal(*shapes: tuple[int, ...], dtype: str = "float32") -> Callable[[Any], Arrays]:

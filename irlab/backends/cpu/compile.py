@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from irlab.backends.cpu import machine
 from irlab.backends.cpu.kernel import Source
 from irlab.errors import TargetError
 
 
 def optimized_module(source: Source, runtime: Iterable[str] = ()) -> Any:
     """`source` as an llvmlite module. `runtime` is more of irlab's own LLVM IR to link in."""
-    from irlab.backends.cpu import machine
-
     externs, target = source.externs, source.target
     libraries = [library.text for library in externs.libraries.values()]
     calls = [f"{name} as {signature}" for name, signature in externs.intrinsics.items()]

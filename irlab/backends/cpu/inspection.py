@@ -10,6 +10,7 @@ from functools import cached_property
 
 from irlab import ir
 from irlab.analysis.work import Work
+from irlab.backends.cpu import machine
 from irlab.backends.cpu.compile import optimized_module
 from irlab.backends.cpu.kernel import emit_kernel
 from irlab.ir.listing import listing
@@ -84,8 +85,6 @@ class Inspection:
     @cached_property
     def assembly(self) -> list[CodeLine]:
         """The assembly, without its debug information."""
-        from irlab.backends.cpu import machine
-
         lines, number, in_debug_section = [], 0, False
         for line in machine.assembly(machine.clone(self._module), self._target).splitlines():
             words = line.split() or [""]

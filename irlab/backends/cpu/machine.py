@@ -1,7 +1,4 @@
-"""Driving LLVM: parsing, linking, optimizing, and emitting machine code.
-
-llvmlite takes a while to load, so this module is imported only once something is compiled.
-"""
+"""Driving LLVM: parsing, linking, optimizing, and emitting machine code."""
 
 from __future__ import annotations
 
@@ -14,36 +11,41 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-import llvmlite.binding as llvm
-from llvmlite.binding.newpassmanagers import NewPassManager
-
+from irlab import lazy
 from irlab.backends.cpu import platform
 from irlab.backends.cpu.abi import PARALLEL_FOR
 from irlab.targets import Target
 from irlab.threads import on_large_stack
 
+llvm = lazy.module("llvmlite.binding")
+
 Module = Any
 
-_lock = llvm.ffi.lib._lock._lock
-if hasattr(os, "register_at_fork"):
-    # A child of fork would wait for ever on llvmlite's lock, had another thread been holding it.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+
+@cache
+def _llvmlite_lock() -> Any:
+    lock = llvm.ffi.lib._lock._lock
+    if hasattr(os, "register_at_fork"):
+        # A child of fork would wait for ever on it, had another thread been holding it.
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Put Ctrl-C off until the end. In llvmlite, it can free a thing twice or keep the lock."""
     is_main, handler = threading.current_thread() is threading.main_thread(), None
+    lock = _llvmlite_lock()
     heard: list[FrameType | None] = []
     try:
         if is_main and callable(handler := signal.getsignal(signal.SIGINT)):
             signal.signal(signal.SIGINT, lambda _, frame: heard.append(frame))
         yield
     finally:
-        while _lock._is_owned():  # left by a finalizer that was interrupted earlier
-            _lock.release()
+        while lock._is_owned():  # left by a finalizer that was interrupted earlier
+            lock.release()
         if callable(handler):
             signal.signal(signal.SIGINT, handler)
             if heard:
@@ -136,7 +138,7 @@ def optimize(module: Module, target: Target, thoroughly: bool = False) -> Module
             passes.run(code, builder)
         finally:
             # llvmlite's own close() frees nothing here, and would leak 70 KB with each kernel.
-            NewPassManager._dispose(passes)
+            llvm.newpassmanagers.NewPassManager._dispose(passes)
             passes.detach()
 
     if thoroughly:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from irlab import ir
 from irlab.analysis.work import Work
-from irlab.backends.cpu import platform
+from irlab.backends.cpu import machine, platform
 from irlab.backends.cpu.c_names import c_name
 from irlab.backends.cpu.compile import optimized_module
 from irlab.backends.cpu.externs import Externs
@@ -42,8 +42,6 @@ def artifacts(
     function: ir.Function, target: Target, externs: Mapping[str, object] | None = None
 ) -> Artifacts:
     """Compile `function` for export. The same function always gives the same bytes."""
-    from irlab.backends.cpu import machine
-
     sizes, prologue = _c_prologue(function)
     unit = Unit(function.name, target, Externs(externs, target, prefix=""))
     pool = ""

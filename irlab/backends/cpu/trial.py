@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable
 from functools import lru_cache
 
+from irlab.backends.cpu import machine
 from irlab.errors import TargetError
 from irlab.targets import Target
 
@@ -54,8 +55,6 @@ def _failure(text: str, target: Target, libraries: tuple[str, ...]) -> str:
 
 
 def _compile() -> None:
-    from irlab.backends.cpu import machine
-
     text, target, libraries = pickle.load(sys.stdin.buffer)
     try:
         module = machine.optimize(machine.parse(text, target, libraries), target, thoroughly=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from irlab.compat.tvm import (
     tir,
     topi,
 )
-from irlab.compat.tvm._install import install
+from irlab.compat.tvm._install import install_as_tvm
 from irlab.compat.tvm._lowering import Bounds, IRModule, lower
 from irlab.compat.tvm._module import build
 from irlab.compat.tvm.nd import cpu, device
@@ -28,6 +29,11 @@ from irlab.errors import Error as TVMError
 
 #: The last release of TVM that had te schedules, whose interface this is.
 __version__ = "0.19.0"
+
+
+def install() -> None:
+    """Make `import tvm` and `import topi` resolve to this layer, in place of any real TVM."""
+    install_as_tvm(sys.modules[__name__])
 
 
 def _convert(value: Any) -> Any:

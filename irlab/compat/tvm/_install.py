@@ -55,10 +55,8 @@ class _AbsentModules(MetaPathFinder, Loader):
 _FINDER = _AbsentModules()
 
 
-def install() -> None:
-    """Make `import tvm` and `import topi` resolve to this layer, in place of any real TVM."""
-    from irlab.compat import tvm
-
+def install_as_tvm(tvm: ModuleType) -> None:
+    """Make `import tvm` give this package, and `import topi` its `topi`."""
     for name in [name for name in sys.modules if name.partition(".")[0] in _ROOTS]:
         del sys.modules[name]
     _register("tvm", tvm)

@@ -20,7 +20,7 @@ import numpy as np
 
 import irlab
 from irlab import ir
-from irlab.backends.cpu import platform
+from irlab.backends.cpu import machine, platform
 from irlab.backends.cpu.abi import Status
 from irlab.backends.cpu.standalone import artifacts
 from irlab.compat.tvm._toolchain import create_shared
@@ -36,8 +36,6 @@ _FORMAT_VERSION = 1
 
 def saved(lowering: irlab.Lowering, format: str) -> bytes:
     """The contents of a file of this format."""
-    from irlab.backends.cpu import machine
-
     if format not in ("o", "obj", "ll", "s", "asm"):
         raise ArgumentError(
             f"A module cannot be saved as {format!r}.", "Use .o, .ll or .s, or export_library."
@@ -172,8 +170,6 @@ def load(path: Path) -> LoadedFunction:
 
 
 def _linkable(path: Path, scratch: Path) -> Path:
-    from irlab.backends.cpu import machine
-
     copy = scratch / ("module.s" if path.suffix in (".s", ".asm") else "module.o")
     try:
         if path.suffix == ".ll":

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from irlab import ir, te
+from irlab import ir, ops, te
 from irlab.compat.tvm._promotion import promoted, promoting
 from irlab.definition import tensor as native
 from irlab.definition.expr import Expr, as_expr, node_of
@@ -171,8 +171,6 @@ class Tensor(te.Tensor):
 
     def astype(self, dtype: object) -> Any:
         """Each element, converted."""
-        from irlab import ops
-
         return classic(ops.cast(self, dtype))
 
     def __bool__(self) -> bool:

@@ -10,7 +10,10 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
+from irlab import lazy
 from irlab.errors import TargetError
+
+llvm = lazy.module("llvmlite.binding")
 
 FilePath = str | os.PathLike[str]
 
@@ -74,8 +77,6 @@ def create_shared(
 
 def find_clang(required: bool = True) -> list[str]:
     """The installed clangs whose IR this LLVM can read: its own version first, then older ones."""
-    import llvmlite.binding as llvm
-
     names = [f"clang-{major}" for major in range(llvm.llvm_version_info[0], 5, -1)]
     found = list(filter(None, map(shutil.which, [*names, "clang"])))
     if required and not found:

@@ -10,6 +10,7 @@ from typing import Any
 
 from irlab import te as _native
 from irlab.compat.tvm import _lowering, _math, _objects, _schedule, _scope
+from irlab.compat.tvm._buffers import decl_buffer
 from irlab.compat.tvm._objects import ComputeOp, PlaceholderOp, Tensor
 from irlab.compat.tvm._promotion import tvm_rules
 from irlab.compat.tvm._schedule import Schedule, Stage, create_schedule
@@ -81,8 +82,6 @@ def decl_tensor_intrin(
     default_buffer_params: Mapping[str, Any] | None = None,
 ) -> _native.TensorIntrin:
     """Declare that `fcompute(ins, outs)` implements `op`, for `tensorize`."""
-    from irlab.compat.tvm.tir import decl_buffer
-
     if scalar_params:
         raise _scope.unsupported("An intrinsic with scalar_params")
     buffers = dict(binds or {})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
@@ -10,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from irlab import lazy
 from irlab.compat.tvm import _math, _scope, nd
 from irlab.compat.tvm._module import enabled as device_enabled
 from irlab.compat.tvm._objects import IntImm
+
+_pytest = lazy.module("pytest")
 
 _ABSENT_FEATURES = """
     gpu multi_gpu cuda cudnn cublas nvptx tensorcore matrixcore rocm opencl vulkan metal hexagon rpc
@@ -81,8 +83,7 @@ def parametrize_targets(*given: Any) -> Any:
 
 def main() -> None:
     """Run the tests of the calling script under pytest, and exit with its status."""
-    pytest = importlib.import_module("pytest")
-    sys.exit(pytest.main([sys._getframe(1).f_code.co_filename, *sys.argv[1:]]))
+    sys.exit(_pytest.main([sys._getframe(1).f_code.co_filename, *sys.argv[1:]]))
 
 
 def _install_request_hook(depth: int) -> None:

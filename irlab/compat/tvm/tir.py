@@ -3,45 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from irlab import te as _native
 from irlab.compat.tvm import _math, _scope, te
+from irlab.compat.tvm._buffers import decl_buffer
 from irlab.compat.tvm._objects import Buffer, IntImm, IterVar, classic, constant_dtype
 from irlab.compat.tvm._promotion import promoting
 from irlab.definition import expr as _expr
-from irlab.definition.elements import python_number
 from irlab.te import Expr as PrimExpr
 from irlab.te import call_extern, call_llvm_intrin
-
-
-def decl_buffer(
-    shape: object,
-    dtype: object = None,
-    name: str = "buffer",
-    data: object = None,
-    strides: Sequence[object] | None = None,
-    elem_offset: object = None,
-    scope: str = "",
-    data_alignment: int = -1,
-    offset_factor: int = 0,
-    buffer_type: str = "",
-) -> Any:
-    """Declare a layout, for `binds`. `scope` is ignored: a CPU has one kind of memory."""
-    if data is not None or not (elem_offset is None or python_number(elem_offset) == 0):
-        raise _scope.unsupported("A buffer with its own data= or elem_offset=")
-    buffer = _native.decl_buffer(
-        shape,
-        dtype,
-        name or "buffer",
-        strides=strides or None,
-        offset_factor=offset_factor,
-        data_alignment=data_alignment,
-        buffer_type=buffer_type,
-    )
-    return classic(buffer)
 
 
 class _Elements:

@@ -13,14 +13,15 @@ from pathlib import Path
 
 import filelock
 
+from irlab import lazy
 from irlab.runtime.cancellation import raise_if_cancelled
+
+llvm = lazy.module("llvmlite.binding")
 
 
 @cache
 def cpu_name() -> str:
     """The processor's model, if the system tells it, and LLVM's name for its family."""
-    import llvmlite.binding as llvm
-
     family = str(llvm.get_host_cpu_name())
     with contextlib.suppress(OSError):
         if model := re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.M):

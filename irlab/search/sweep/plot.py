@@ -9,7 +9,7 @@ from numbers import Real
 from typing import NamedTuple
 
 from irlab.runtime.timing import format_seconds
-from irlab.search.sweep.results import Row, Sweep, seconds_or_never
+from irlab.search.sweep.results import Findings, Row, seconds_or_never
 from irlab.search.sweep.space import label
 
 _INK = "var(--jp-brand-color1, #1976d2)"
@@ -49,7 +49,7 @@ class _Mark(NamedTuple):
 _Marks = dict[tuple[int, ...], _Mark]
 
 
-def plot(sweep: Sweep) -> str:
+def plot(sweep: Findings) -> str:
     """The first two parameters that vary are the axes; each spot is the best of the others."""
     names = list(sweep.space)
     varying = [name for name in names if len(sweep.space[name]) > 1] or names[:1]

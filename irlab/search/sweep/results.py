@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from irlab import supplied
 from irlab.errors import ArgumentError, ScheduleError
 from irlab.runtime.timing import Timing, format_seconds
 from irlab.search.sweep.job import Job, Outcome
@@ -44,13 +45,11 @@ class Row:
 
     def explore(self) -> Any:
         """This point's schedule in the explorer, on the same inputs."""
-        from irlab.explorer import explore
-
         job = self._job
         if job is None:
             raise ScheduleError(f"There is no schedule at {describe(self.point)}. {self.error}")
         options = {key: job.options[key] for key in job.options.keys() - {"name", "checked"}}
-        return explore(job.s, job.args, inputs=job.inputs, sizes=job.sizes, **options)
+        return supplied.explore(job.s, job.args, inputs=job.inputs, sizes=job.sizes, **options)
 
     @property
     def _finding(self) -> str:
@@ -64,8 +63,8 @@ class Row:
         return f"{describe(self.point)}: {self._finding}"
 
 
-class Sweep:
-    """The rows of a sweep. In a notebook it shows as a plot, whose points open in the explorer."""
+class Findings:
+    """The rows of a sweep, and the best of them."""
 
     def __init__(self, space: Space) -> None:
         #: The values of each parameter.
@@ -99,12 +98,6 @@ class Sweep:
             )
         return min(rows, key=seconds_or_never).explore()
 
-    def svg(self) -> str:
-        """The plot: a line for one parameter, and a heat map for more."""
-        from irlab.search.sweep.plot import plot
-
-        return plot(self)
-
     def _add(self, position: Position, job: Job | None, outcome: Outcome) -> None:
         row = Row(point_at(self.space, position), *outcome, _position=position, _job=job)
         bisect.insort(self.rows, row, key=lambda row: row._position)
@@ -128,11 +121,6 @@ class Sweep:
 
     def __repr__(self) -> str:
         return "\n".join([self._summary(), *(f"  {row}" for row in self.rows)])
-
-    def _ipython_display_(self) -> None:
-        from irlab.search.sweep.view import show
-
-        show(self)
 
 
 def seconds_or_never(row: Row) -> float:

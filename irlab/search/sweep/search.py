@@ -9,14 +9,17 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from typing import Any
 
+from irlab import lazy
 from irlab.driver.kernel import build
 from irlab.errors import ArgumentError
 from irlab.runtime.cancellation import Cancelled, raise_if_cancelled
 from irlab.schedule.front import Schedule
 from irlab.search.sweep.job import Bench, Job, Outcome, failure, pack, run_packed
-from irlab.search.sweep.results import Sweep
+from irlab.search.sweep.shown import Sweep
 from irlab.search.sweep.space import Position, Space, checked_space, point_at, positions
 from irlab.targets import get_target
+
+tqdm = lazy.module("tqdm.auto")
 
 #: Each job carries its inputs, so no more are sent while this many bytes are under way.
 _BYTES_UNDER_WAY = 1 << 28
@@ -125,10 +128,8 @@ def _reporter(progress: object, total: int) -> Iterator[Callable[[Sweep], object
     elif not progress:
         yield lambda _: None
     else:
-        from tqdm.auto import tqdm
-
         # `disable=None` keeps the bar out of a log file.
-        with tqdm(desc="sweep", total=total, unit="point", leave=False, disable=None) as bar:
+        with tqdm.tqdm(desc="sweep", total=total, unit="point", leave=False, disable=None) as bar:
             yield lambda _: bar.update()
 
 

@@ -16,7 +16,8 @@ import traitlets
 from IPython.display import publish_display_data
 
 from irlab.search.sweep.job import failure
-from irlab.search.sweep.results import Row, Sweep
+from irlab.search.sweep.plot import plot
+from irlab.search.sweep.results import Findings, Row
 from irlab.search.sweep.space import label
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -51,7 +52,7 @@ class _Picker(anywidget.AnyWidget):
     note = traitlets.Unicode("Click a point to open it in the explorer.").tag(sync=True)
 
 
-def show(sweep: Sweep) -> None:
+def show(sweep: Findings) -> None:
     picker = _Picker(plot=uuid.uuid4().hex)
     box = ipywidgets.VBox([picker])
 
@@ -76,14 +77,14 @@ def show(sweep: Sweep) -> None:
     publish(listener, metadata)
 
 
-def html(sweep: Sweep, plot_id: str) -> str:
+def html(sweep: Findings, plot_id: str) -> str:
     """The summary, the plot, and a folded table of every row."""
     headings = "".join(f"<th>{escape(name)}</th>" for name in (*sweep.space, "time", "CPU"))
     rows = "".join(_table_row(number, row) for number, row in enumerate(sweep.rows))
     # These classes keep MathJax off any dollar signs in the user's text.
     return (
         f'<div data-sweep="{plot_id}" class="tex2jax_ignore mathjax_ignore">'
-        f"<p>{escape(sweep._summary())}</p>{sweep.svg()}"
+        f"<p>{escape(sweep._summary())}</p>{plot(sweep)}"
         f"<details{'' if sweep.best else ' open'}><summary>All rows</summary>"
         f"<table><thead><tr>{headings}</tr></thead><tbody>{rows}</tbody></table></details></div>"
     )

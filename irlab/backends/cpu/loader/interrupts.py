@@ -17,12 +17,12 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import Any
 
+from irlab import lazy
 from irlab.backends.cpu.loader import callbacks
 
-if TYPE_CHECKING:
-    from socket import socket
+socket = lazy.module("socket")
 
 _NO_SOCKET = -1
 
@@ -58,8 +58,6 @@ class Listener:
 
     def _start(self) -> int:
         """Start the thread, and return the socket for Python to write to."""
-        import socket
-
         try:
             reader, writer = socket.socketpair()
             writer.setblocking(False)
@@ -67,9 +65,9 @@ class Listener:
             _thread.start_new_thread(partial(self._watch, reader, writer), ())
         except (OSError, RuntimeError):  # as Python exits, say. Kernels then run to their end.
             return _NO_SOCKET
-        return writer.fileno()
+        return int(writer.fileno())
 
-    def _watch(self, reader: socket, writer: socket) -> None:
+    def _watch(self, reader: Any, writer: Any) -> None:
         with contextlib.suppress(OSError):
             while numbers := reader.recv(64):
                 if signal.SIGINT in numbers:

@@ -11,13 +11,16 @@ from functools import lru_cache, wraps
 from importlib import resources
 from typing import Any, TypeVar
 
-from irlab.backends.cpu import platform
+from irlab import lazy
+from irlab.backends.cpu import machine, platform
 from irlab.backends.cpu.abi import PARALLEL_FOR, SCRATCH_FUNCTIONS
 from irlab.backends.cpu.compile import optimized_module
 from irlab.backends.cpu.kernel import Source
 from irlab.errors import TargetError
 from irlab.targets import get_target
 from irlab.threads import on_large_stack
+
+llvm = lazy.module("llvmlite.binding")
 
 T = TypeVar("T")
 
@@ -35,10 +38,6 @@ class Library:
         self, code: bytes, exports: Iterable[str], imports: Mapping[str, int], owners: object = None
     ) -> None:
         """`imports` gives the addresses of outside symbols, and `owners` keeps them valid."""
-        import llvmlite.binding as llvm
-
-        from irlab.backends.cpu import machine
-
         serial = next(_serials)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in exports:
@@ -56,8 +55,6 @@ class Library:
 
 def load(source: Source) -> Library:
     """Compile `source` for this machine, and link it to its externs and to irlab's runtime."""
-    from irlab.backends.cpu import machine
-
     externs = source.externs
     imports = {symbol: address_of(function) for symbol, function in externs.foreign.items()}
     defined = {name for library in externs.libraries.values() for name in library.defines}
@@ -79,8 +76,6 @@ def load(source: Source) -> Library:
 
 def load_runtime(text: str, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     """Load some of irlab's own LLVM IR, which is written the way it should run."""
-    from irlab.backends.cpu import machine
-
     target = get_target("host")
     # A Windows process holds several C libraries, each with its own heap and its own environment.
     from_c = {name: address_of(c_library()[name]) for name in _STATEFUL if f"@{name}(" in text}
@@ -137,8 +132,6 @@ def _scratch() -> Library:
 
 @lru_cache(maxsize=1)
 def _jit(_generation: int) -> Any:
-    import llvmlite.binding as llvm
-
     # LLVM's older linker may place code and its data too far apart for Arm's instructions to
     # reach. On Windows llvmlite has no other, and `loadable_code` allows for that.
     return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
