@@ -62,7 +62,12 @@ class Target:
     @property
     def is_gpu(self) -> bool:
         """Whether bound axes run as GPU threads."""
-        return self.architecture == "spirv"
+        return self.architecture in _GPUS
+
+    @property
+    def backend(self) -> str:
+        """The name of the back end that compiles for it: "cpu" or "spirv"."""
+        return self.architecture if self.is_gpu else "cpu"
 
     @property
     def vector_bytes(self) -> int:
@@ -105,6 +110,9 @@ class Target:
         lanes = self.vector_bytes // ELEMENT_TYPES[name].nbytes
         return min(lanes, 4) if self.is_gpu else lanes
 
+
+#: Each is the name of a target, of its architecture and of its back end.
+_GPUS = ("spirv",)
 
 #: For each architecture, the features that can be asked for, and those that each one brings.
 _FEATURES = {
@@ -187,7 +195,7 @@ _TRIPLE_WORDS = {"unknown", "pc", "apple", "none", "gnu", "musl", "android", "ms
 _IGNORED_OPTIONS = ("keys", "libs", "device", "model", "num-cores", "opt-level", "mabi")
 
 #: The targets that have a name of their own.
-TARGET_NAMES = ("host", *_SPELLED_OUT, "spirv")
+TARGET_NAMES = ("host", *_SPELLED_OUT, *_GPUS)
 
 
 def get_target(spec: str | Target = "host") -> Target:
@@ -214,8 +222,8 @@ def _target(spec: str, host_override: str) -> Target:
         if not host.runs_here:
             raise TargetError(f"IRLAB_HOST is {host_override!r}, which this machine cannot run.")
         return host
-    if spec == "spirv":
-        return Target("spirv", "spirv")
+    if spec in _GPUS:
+        return Target(spec, spec)
     kind, *words = (f"llvm {_SPELLED_OUT[spec]}" if spec in _SPELLED_OUT else spec).split() or [""]
     if kind != "llvm":
         raise TargetError(f"There is no target {spec!r}.", _suggest(spec, TARGET_NAMES))

@@ -61,6 +61,17 @@ def on_large_stack(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+def once(make: Callable[[], T]) -> Callable[[], T]:
+    """Like `cache`, but threads that come at the same time all get one and the same result."""
+    made: dict[None, T] = {}
+
+    @wraps(make)
+    def get() -> T:
+        return made[None] if made else made.setdefault(None, make())
+
+    return get
+
+
 def wait(event: threading.Event, seconds: float | None = None) -> bool:
     """`event.wait(seconds)`, in slices: on Windows, the stop button wakes no waiting thread."""
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 from irlab import supplied
-from irlab.backends.cpu import machine
-from irlab.backends.cpu.compile import optimized_module
-from irlab.backends.cpu.kernel import Source, emit_kernel
-from irlab.backends.cpu.loader.executable import Executable
+from irlab.backends.registry import get_backend
 from irlab.definition.display import Displayed
+from irlab.driver.lower import Lowering, lower
 from irlab.errors import TargetError
-from irlab.runtime.arguments import Bound, bind
-from irlab.runtime.timing import Repeater, Timing, measure
+from irlab.runtime.arguments import bind
+from irlab.runtime.timing import Timing, measure
 from irlab.targets import Target
-
-if TYPE_CHECKING:
-    from irlab.driver.lower import Lowering
 
 __all__ = ["Kernel", "build", "compile_lowering"]
 
@@ -39,8 +34,6 @@ def build(
     `binds` gives tensors a declared layout. `externs` supplies what `call_extern` names, as LLVM
     IR text or as ctypes functions. `checked=False` drops the run-time bounds checks.
     """
-    from irlab.driver.lower import lower
-
     return compile_lowering(
         lower(s, args, name=name, binds=binds, target=target, checked=checked, externs=externs)
     )
@@ -48,10 +41,6 @@ def build(
 
 def compile_lowering(lowering: Lowering) -> Kernel:
     """The kernel for a lowering that has already been made."""
-    if lowering.target.is_gpu:
-        from irlab.driver.gpu_kernel import GpuKernel
-
-        return GpuKernel(lowering)
     return Kernel(lowering)
 
 
@@ -69,7 +58,10 @@ class Kernel(Displayed):
     def __init__(self, lowering: Lowering) -> None:
         #: Every stage on the way to this kernel.
         self.lowering = lowering
-        self.__call__ = self._compile()
+        self._backend = get_backend(lowering.target)
+        self._code = self._backend.emit(lowering.function, lowering.target, lowering.externs)
+        self._loaded = self._backend.load(self._code)
+        self.__call__ = self._loaded.call
 
     @property
     def target(self) -> Target:
@@ -79,23 +71,32 @@ class Kernel(Displayed):
     @cached_property
     def llvm(self) -> str:
         """The optimized LLVM IR."""
-        return str(optimized_module(self._source))
+        return self._listing("llvm")
 
     @cached_property
     def asm(self) -> str:
-        """The assembly."""
-        return machine.assembly(optimized_module(self._source), self.target)
+        """The assembly; or for SPIR-V, the text that `spirv-as` turns back into `spirv`."""
+        return self._listing("asm")
 
     def benchmark(self, *arrays: object, budget: float = 0.2) -> Timing:
         """Time calls with these arguments, for about `budget` seconds.
 
         The calls are repeated in native code, so the result leaves out Python's overhead.
         """
-        return measure(self._repeater(bind(self.lowering.function, arrays)), budget)
+        return measure(self._loaded.repeater(bind(self.lowering.function, arrays)), budget)
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write every stage, the code, a C header and a report into `folder`; return the paths."""
         return supplied.export_kernel(self, folder)
+
+    def __getattr__(self, name: str) -> Any:
+        """What only some back ends' kernels have, such as `spirv` and `launch`."""
+        if name.startswith("_") or name not in self._backend.attributes:
+            raise AttributeError(f"'Kernel' object has no attribute {name!r}", name=name, obj=self)
+        return self._backend.attributes[name](self._code)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._backend.attributes]
 
     def __repr__(self) -> str:
         function = self.lowering.function
@@ -105,30 +106,10 @@ class Kernel(Displayed):
     def __reduce__(self) -> tuple[Any, ...]:
         return compile_lowering, (self.lowering,)
 
-    @cached_property
-    def _source(self) -> Source:
-        return emit_kernel(self.lowering.function, self.target, self.lowering.externs)
-
-    # A kernel for another kind of machine overrides these two, and `llvm` and `asm`.
-
-    def _compile(self) -> Callable[..., Any]:
-        """Make the code, and return the function that a call goes to."""
-        if not self.target.runs_here:
-            if self._source.externs.libraries or self._source.externs.intrinsics:
-                optimized_module(self._source)  # so that build, and not .asm, reports their faults
-            return partial(_cannot_run, self.target)
-        self._executable = Executable(self.lowering.function, self.target, self.lowering.externs)
-        return self._executable.call
-
-    def _repeater(self, bound: Bound) -> Repeater:
-        """A function that runs the kernel on these arguments a given number of times."""
-        if not self.target.runs_here:
-            _cannot_run(self.target)
-        return self._executable.repeater(bound)
-
-
-def _cannot_run(target: Target, *_: object) -> NoReturn:
-    raise TargetError(
-        f"This machine cannot run code for {target}.",
-        "Read kernel.asm, or call kernel.export(folder). To run it, build with target='host'.",
-    )
+    def _listing(self, name: str) -> str:
+        if name not in self._backend.listings:
+            made = self._backend.listings["asm"].title
+            raise TargetError(
+                f"A {made} kernel is not made through {name.upper()}.", "Read kernel.asm."
+            )
+        return self._backend.listings[name].text(self._code)

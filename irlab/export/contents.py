@@ -8,7 +8,6 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from irlab import ir
-from irlab.backends.cpu.standalone import artifacts
 from irlab.backends.mlir import to_linalg, to_transform
 from irlab.driver.kernel import Kernel
 from irlab.driver.lower import Lowering
@@ -38,8 +37,7 @@ def export_files(kernel: Kernel) -> dict[str, bytes]:
         "complete": not script.missing,
         "missing": script.missing,
     }
-    code = _gpu_code(kernel) if lowering.target.is_gpu else _cpu_code(lowering, manifest)
-    files = [*_stages(lowering), *code, *_mlir(lowering, manifest)]
+    files = [*_stages(lowering), *_code(kernel, manifest), *_mlir(lowering, manifest)]
     files += [_File("schedule.py", "schedule", script.text), *_pictures(kernel, manifest)]
 
     contents = {file.name: _as_bytes(file.content) for file in files}
@@ -100,31 +98,10 @@ def _stages(lowering: Lowering) -> Iterator[_File]:
         yield _File(f"{number:02}_{_stem(stage)}.ir", "stage", str(snapshot))
 
 
-def _cpu_code(lowering: Lowering, manifest: dict[str, Any]) -> list[_File]:
-    stem, code = (
-        _stem(lowering.name),
-        artifacts(lowering.function, lowering.target, lowering.externs),
-    )
-    manifest["c_function"] = {
-        "symbol": code.symbol,
-        "sizes": [size.name for size in code.sizes],
-        "undefined": code.undefined,
-    }
-    return [
-        _File(f"{stem}.ll", "llvm", code.llvm),
-        _File(f"{stem}.s", "assembly", code.assembly),
-        _File(f"{stem}.o", "object", code.object),
-        _File(f"{stem}.h", "header", code.header),
-    ]
-
-
-def _gpu_code(kernel: Any) -> list[_File]:
-    stem = _stem(kernel.lowering.name)
-    return [
-        _File(f"{stem}.spv", "spirv", kernel.spirv),
-        _File(f"{stem}.spvasm", "assembly", kernel.asm),
-        _File(f"{stem}.launch.json", "launch", json.dumps(kernel.launch, indent=2)),
-    ]
+def _code(kernel: Kernel, manifest: dict[str, Any]) -> list[_File]:
+    stem, exported = _stem(kernel.lowering.name), kernel._backend.export(kernel._code)
+    manifest.update(exported.manifest)
+    return [_File(f"{stem}.{suffix}", kind, content) for suffix, kind, content in exported.files]
 
 
 def _mlir(lowering: Lowering, manifest: dict[str, Any]) -> list[_File]:

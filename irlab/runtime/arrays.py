@@ -111,6 +111,11 @@ def allocate(
     return np.ndarray(shape, dtype, memory, first, steps)
 
 
+def without_repeats(strides: Sequence[int]) -> Any:
+    """An index that cuts each broadcast axis to 1. It may be huge, but is all the same memory."""
+    return (..., *(slice(None if stride else 1) for stride in strides))
+
+
 def allocator_like(name: str, model: Array, alignment: int) -> Callable[[], Array]:
     """A function that makes more arrays like `model`, which came from `allocate`."""
     if model.base is None:

@@ -6,8 +6,8 @@ import ctypes
 import threading
 from typing import Any, Self
 
-from irlab.backends.cpu.loader.jit import once
 from irlab.errors import Error
+from irlab.threads import once
 
 _current = threading.local()
 

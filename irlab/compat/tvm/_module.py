@@ -132,7 +132,7 @@ class BuiltModule(Module):
 
     def __init__(self, kernel: irlab.Kernel) -> None:
         function = kernel.lowering.function
-        super().__init__(function, kernel, lambda *x: kernel._repeater(bind(function, x)))
+        super().__init__(function, kernel, lambda *x: kernel._loaded.repeater(bind(function, x)))
         self.kernel = kernel
 
     def get_source(self, fmt: str = "") -> str:

@@ -6,10 +6,10 @@ import ctypes
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache, wraps
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from importlib import resources
-from typing import Any, TypeVar
+from typing import Any
 
 from irlab import lazy
 from irlab.backends.cpu import machine, platform
@@ -18,11 +18,9 @@ from irlab.backends.cpu.compile import optimized_module
 from irlab.backends.cpu.kernel import Source
 from irlab.errors import TargetError
 from irlab.targets import get_target
-from irlab.threads import on_large_stack
+from irlab.threads import on_large_stack, once
 
 llvm = lazy.module("llvmlite.binding")
-
-T = TypeVar("T")
 
 #: An LLJIT keeps a few KB of every library it has unloaded, so each one loads only this many.
 _LIBRARIES_PER_JIT = 128
@@ -90,17 +88,6 @@ def address_of(function: Any) -> int:
 
 def c_library() -> ctypes.CDLL:
     return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
-
-
-def once(make: Callable[[], T]) -> Callable[[], T]:
-    """Like `cache`, but threads that come at the same time all get one and the same result."""
-    made: dict[None, T] = {}
-
-    @wraps(make)
-    def get() -> T:
-        return made[None] if made else made.setdefault(None, make())
-
-    return get
 
 
 def _needed_by_extern(name: str) -> int:

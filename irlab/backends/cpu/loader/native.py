@@ -15,8 +15,9 @@ import numpy as np
 from irlab import ir
 from irlab.backends.cpu.abi import CallRecord, frame_slots
 from irlab.backends.cpu.loader.interrupts import Listener
-from irlab.backends.cpu.loader.jit import address_of, load_runtime, once
+from irlab.backends.cpu.loader.jit import address_of, load_runtime
 from irlab.runtime import cancellation
+from irlab.threads import once
 
 _METH_FASTCALL = 0x80
 _WRITEABLE = 0x400

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from irlab import ir
-from irlab.backends.spirv import Shader
 from irlab.backends.spirv.interface import (
     CHECK,
     CUT_SHORT,
@@ -23,15 +22,41 @@ from irlab.backends.spirv.interface import (
     TWO,
     slice_length,
 )
+from irlab.backends.spirv.kernel import Shader
 from irlab.backends.spirv.loader.vulkan_device import Device, cannot_run, device
 from irlab.backends.spirv.module import passed, stored
-from irlab.checking.memory import without_repeats
 from irlab.errors import TargetError
 from irlab.ir import build
 from irlab.ir.expr import Number
 from irlab.ir.visit import substitution
-from irlab.runtime.arguments import Bound, check_error, element_stride
-from irlab.runtime.arrays import Array
+from irlab.runtime.arguments import Bound, bind, check_error, element_stride
+from irlab.runtime.arrays import Array, without_repeats
+from irlab.runtime.timing import Repeater
+
+
+class LoadedShader:
+    """The ways to call a shader. The device is not started until one is used."""
+
+    def __init__(self, shader: Shader) -> None:
+        self.shader = shader
+
+    def call(self, *values: object) -> Any:
+        bound = bind(self.shader.function, values)
+        Launch(self.shader, bound).run()
+        return bound.result
+
+    def repeater(self, bound: Bound) -> Repeater:
+        launch = Launch(self.shader, bound)
+        launch.repeat(0)  # starting the device and copying to it are not the kernel's time
+
+        def run(times: int) -> None:
+            if self.shader.entries:
+                launch.repeat(times)
+            else:  # one request takes no longer for more of nothing, so calibration would not end
+                for _ in range(times):
+                    launch.repeat(1)
+
+        return run
 
 
 class _Image:

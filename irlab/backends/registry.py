@@ -1,0 +1,27 @@
+"""The list of back ends. Each is the `BACKEND` of its folder's backend.py."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from irlab import lazy
+from irlab.backends.base import Backend
+from irlab.backends.cpu import backend as cpu
+from irlab.errors import TargetError
+from irlab.targets import Target
+
+if TYPE_CHECKING:
+    from irlab.backends.spirv import backend as spirv
+else:
+    spirv = lazy.module("irlab.backends.spirv.backend")
+
+_MODULES = {"cpu": cpu, "spirv": spirv}
+
+
+def get_backend(which: Target | str) -> Backend[Any]:
+    """The back end of a target, or the one with this name."""
+    name = which.backend if isinstance(which, Target) else which
+    if name not in _MODULES:
+        raise TargetError(f"There is no back end {name!r}.", f"Choose from {', '.join(_MODULES)}.")
+    backend: Backend[Any] = _MODULES[name].BACKEND
+    return backend
