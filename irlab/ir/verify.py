@@ -69,7 +69,11 @@ class _Verifier:
         #: The parameters, and what the prologue binds.
         self.fixed: set[Var | Buffer] = set()
         self.writable = set(outputs)
-        self.checked: dict[str, set[Expr]] = {"prologue": set(), "vector loop": set(), "body": set()}
+        self.checked: dict[str, set[Expr]] = {
+            "prologue": set(),
+            "vector loop": set(),
+            "body": set(),
+        }
         self.in_intrinsic = False
 
     def function(self, function: Function) -> None:
@@ -151,7 +155,9 @@ class _Verifier:
             case For():
                 self.loop(stmt, place)
             case Within(var, value, start, stop):
-                require("guards" not in self.done, "within(...) ends at the guards stage.", "Use if.")
+                require(
+                    "guards" not in self.done, "within(...) ends at the guards stage.", "Use if."
+                )
                 for part in (var, value, start, stop):
                     require_type(part, INDEX, f"The value and the range of {var.name}")
             case Guard(cond) | If(cond):
@@ -165,7 +171,9 @@ class _Verifier:
             case Evaluate(value):
                 require(value.reads, "This value is computed, but not used.")
             case _:
-                require(isinstance(stmt, Allocate | Tensorized), "This is not one of the IR's nodes.")
+                require(
+                    isinstance(stmt, Allocate | Tensorized), "This is not one of the IR's nodes."
+                )
 
     def loop(self, loop: For, place: str) -> None:
         name, kind = loop.var.name, loop.kind
