@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import anywidget
 import traitlets
+from IPython.display import publish_display_data
 
 from irlab.render import assets
 from irlab.render.markup import Markup, h, join
@@ -93,8 +94,6 @@ class Frame(anywidget.AnyWidget):
 
     def _ipython_display_(self) -> None:
         """Two outputs, since JupyterLab ignores a saved widget's own static HTML."""
-        from IPython.display import publish_display_data
-
         publish: Any = publish_display_data
         data, metadata = self._repr_mimebundle_()
         publish({"text/html": data["text/html"], "text/plain": repr(self)})

@@ -11,10 +11,12 @@ from irlab.driver.kernel import Kernel
 from irlab.driver.lower import Lowering
 from irlab.errors import ArgumentError
 from irlab.explorer.frame import Frame
+from irlab.render import tabs
+from irlab.render.controls import Controls
 from irlab.render.markup import Markup, h
 from irlab.render.subject import Subject
-from irlab.render.views import bounds, code, graph, guards, slots, strides, tabs, vectors
-from irlab.render.views.controls import Controls
+from irlab.render.view import Draw, attempt
+from irlab.render.views import bounds, code, graph, guards, slots, strides, vectors
 
 Inputs = Sequence[object] | None
 Sizes = Mapping[Any, Any] | None
@@ -23,8 +25,8 @@ Sizes = Mapping[Any, Any] | None
 class View(Frame):
     """One view of a lowering, as an ipywidgets widget. The `*_view` functions make them."""
 
-    def __init__(self, subject: Subject, view: tabs.View, **settings: object) -> None:
-        self._subject, self._view = subject, view
+    def __init__(self, subject: Subject, draw: Draw, **settings: object) -> None:
+        self._subject, self._draw = subject, draw
         self._settings = {key: value for key, value in settings.items() if value is not None}
         super().__init__(threading.Lock())
         self._paint()
@@ -38,11 +40,11 @@ class View(Frame):
             self._paint()
 
     def _paint(self) -> None:
-        content = tabs.attempt(self._view, self._subject, Controls(self._settings, live=True))
+        content = attempt(self._draw, self._subject, Controls(self._settings, live=True))
         self._panel = str(h("div.view", content))
 
     def _still(self) -> Markup:
-        return tabs.attempt(self._view, self._subject, Controls(self._settings))
+        return attempt(self._draw, self._subject, Controls(self._settings))
 
 
 def strides_view(

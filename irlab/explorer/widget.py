@@ -19,7 +19,7 @@ from irlab.explorer.session import choices, edits
 from irlab.explorer.session.copies import copied, copied_inputs
 from irlab.explorer.session.measuring import Result
 from irlab.explorer.session.session import Session, describe
-from irlab.explorer.session.setup import Plan
+from irlab.explorer.session.setup import Setup
 from irlab.explorer.session.source import source
 from irlab.explorer.session.versions import StepStatus, Versions
 from irlab.remarks.remark import Fix
@@ -52,7 +52,7 @@ def explore(
     versions = Versions(
         s.copy(), copied(args), copied_inputs(inputs), copied(sizes), copied(externs)
     )
-    session = Session(versions, Plan(tuple(s.steps), get_target(target), dict(binds or {})))
+    session = Session(versions, Setup(tuple(s.steps), get_target(target), dict(binds or {})))
     widget = Explorer(session)
     session.wait(_OPENING_SECONDS)
     if isinstance(session.failure, ArgumentError):
@@ -115,13 +115,13 @@ class Explorer(Frame):
     def toggle(self, position: int) -> None:
         """Switch the step at `position` off, or back on."""
         with self._changing() as session:
-            step = session.plan.step(position)
-            edits.switch(session, step, on=step.key in session.plan.off)
+            step = session.setup.step(position)
+            edits.switch(session, step, on=step.key in session.setup.off)
 
     def edit(self, position: int, **changes: object) -> None:
         """Change a step's arguments, as in `edit(0, factor=16)` or `edit(0, tail="mask")`."""
         with self._changing() as session:
-            edits.edit(session, session.plan.step(position), changes)
+            edits.edit(session, session.setup.step(position), changes)
 
     def add(self, steps: Callable[[Schedule], object]) -> None:
         """Add the steps that a function takes, as in `add(lambda s: s[B].vectorize(inner))`."""
@@ -138,13 +138,13 @@ class Explorer(Frame):
     def delete(self, position: int) -> None:
         """Take a step out of the list."""
         with self._changing() as session:
-            edits.delete(session, session.plan.step(position))
+            edits.delete(session, session.setup.step(position))
 
     def move(self, position: int, to: int) -> None:
         """Move a step to another position."""
         with self._changing() as session:
-            plan = session.plan
-            edits.move(session, plan.step(position), plan.steps.index(plan.step(to)))
+            setup = session.setup
+            edits.move(session, setup.step(position), setup.steps.index(setup.step(to)))
 
     def apply(self, fix: Fix) -> None:
         """Make one of the fixes of `lowering.remarks`."""
@@ -198,7 +198,7 @@ class Explorer(Frame):
     def sweep(self, position: int, argument: str = "factor") -> dict[Any, Result | None]:
         """Check and time sensible values of a step's size or tail. Returns the result of each."""
         with self._changing() as session:
-            step = session.plan.step(position)
+            step = session.setup.step(position)
             status = session.current.steps[position]
             options = [x for x in step.arguments if x in SWEPT and choices.values(status, x)]
             if argument not in options:

@@ -7,13 +7,14 @@ from irlab.driver.kernel import Kernel
 from irlab.driver.lower import Lowering, Snapshot
 from irlab.ir.names import quoted
 from irlab.remarks.remark import Remark
+from irlab.render import remarks, tabs
 from irlab.render.assets import style_element
+from irlab.render.controls import Controls
 from irlab.render.highlight import highlight
+from irlab.render.listing import ir_listing, plain_listing
 from irlab.render.markup import Markup, h, join
 from irlab.render.subject import Subject
-from irlab.render.views import code, remarks, tabs
-from irlab.render.views.controls import Controls
-from irlab.render.views.listing import ir_listing, plain_listing
+from irlab.render.views import code
 from irlab.schedule.front import Schedule
 
 Shown = Tensor | Schedule | Lowering | Snapshot | Remark | Kernel

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from irlab.driver.kernel import Kernel
+from irlab.render import remarks, tabs
 from irlab.render.assets import style_element
+from irlab.render.controls import Controls, note
 from irlab.render.graphs import GRAPHS
+from irlab.render.listing import plain_listing
 from irlab.render.markup import h, join
 from irlab.render.subject import Subject
-from irlab.render.views import graph, remarks, tabs
-from irlab.render.views.controls import Controls, note
-from irlab.render.views.listing import plain_listing
+from irlab.render.view import attempt
+from irlab.render.views import graph
 
 
 def report_html(kernel: Kernel) -> str:
@@ -24,9 +26,9 @@ def report_html(kernel: Kernel) -> str:
         for name, make in GRAPHS.items()
     ]
     outputs = [
-        tabs.section(tab.name, tabs.attempt(tab.view, subject, controls))
+        tabs.section(tab.name, attempt(tab.draw, subject, controls))
         for tab in tabs.tabs_of(subject)
-        if not tab.is_stage and tab.name != "Graphs"
+        if not tab.is_stage and tab.name != graph.VIEW.name
     ]
     sizes = ", ".join(f"{name} = {value}" for name, value in subject.size_values.items())
     parts = {

@@ -10,7 +10,7 @@ import irlab
 from irlab import gallery, te
 from irlab.explorer import widget
 from irlab.explorer.session import session
-from irlab.render.views import listing
+from irlab.render import listing
 from tests.explorer.user import User, doubled, exploring, exploring_example, finish, statuses
 
 

@@ -6,9 +6,10 @@ import pytest
 import irlab
 from irlab import explorer, gallery, te
 from irlab.explorer.session.workload import workload
+from irlab.render import tabs
+from irlab.render.controls import Controls
 from irlab.render.subject import Subject
-from irlab.render.views import tabs
-from irlab.render.views.controls import Controls
+from irlab.render.views import VIEWS
 from tests.explorer.user import User, doubled, exploring_example
 from tests.fuzz.cases import Case
 from tests.fuzz.harness import Run
@@ -213,11 +214,9 @@ def test_every_view_draws_random_schedules_of_random_computations(seeds=range(60
             subject = random_subject(seed)
         except (irlab.ScheduleError, irlab.BoundsError):
             continue
-        for name, view in [
-            *tabs.PICTURES.items(),
-            *((x.name, x.view) for x in tabs.tabs_of(subject)),
-        ]:
-            if seed % 10 == 0 or name not in ("LLVM IR", "Assembly", "MLIR"):
-                assert view(subject, Controls(live=True, editable=True, postponed=[])), (seed, name)
+        for view in [*(x for x in VIEWS if x.stage), *tabs.tabs_of(subject)]:
+            if seed % 10 == 0 or view.name not in ("LLVM IR", "Assembly", "MLIR"):
+                controls = Controls(live=True, editable=True, postponed=[])
+                assert view.draw(subject, controls), (seed, view.name)
         drawn += 1
     assert drawn > len(seeds) / 2

@@ -13,7 +13,10 @@ from nbconvert import HTMLExporter
 import irlab
 from irlab import gallery, te
 from irlab.render.graphs import graphs
+from irlab.render.markup import h
 from irlab.render.report import report_html
+from irlab.render.view import View
+from irlab.render.views import VIEWS
 from tests.explorer.user import doubled, exploring
 
 ODD_NAMES = ['<b>"x"', "<img src=x>&amp;", "<x>", r"a\N\l{}|", "é\n'"]
@@ -99,7 +102,7 @@ def test_displays_and_the_report_load_no_widget_library_and_print_nothing():
     script = """
 import sys
 from irlab import gallery
-from irlab.explorer.report import report_html
+from irlab.render.report import report_html
 kernel = gallery.partial_sums().build()
 kernel._repr_mimebundle_(), report_html(kernel)
 assert not {"anywidget", "ipywidgets"} & set(sys.modules)
@@ -116,3 +119,21 @@ def test_nbconvert_shows_an_explorers_stages_once():
     titles = [x.get_text() for x in still.select(".section > summary")]
     assert {"strides", "bounds", "vectorize"} < set(titles)
     assert "register(float32x16[1])" in still.get_text()
+
+
+@pytest.mark.parametrize(("stage", "place"), [(None, "Step count"), ("tails", "tails")])
+def test_a_new_view_needs_only_a_place_in_the_list(stage, place):
+    def steps(subject):
+        return len(subject.lowering.schedule.steps)
+
+    VIEWS.append(View("Step count", lambda x, _: h("p.count", steps(x)), stage, applies=steps))
+    try:
+        user = exploring(*doubled())
+        user.click(place)
+        assert user.texts(".count") == ["2"]
+        (count,) = soup(report_html(user.widget.kernel)).select(".count")
+        assert count.find_parent("details").summary.get_text() == place
+        user.enter("split", False)
+        assert not user.texts(".count") and "Step count" not in user.texts("[role=tab]")
+    finally:
+        VIEWS.pop()

@@ -7,6 +7,7 @@ from bs4 import BeautifulSoup
 
 import irlab
 from irlab import te
+from irlab.explorer.session import runner
 
 
 class User:
@@ -55,8 +56,11 @@ class User:
 
 def finish():
     """Wait for all that explorers are doing on other threads."""
-    while busy := [thread for thread in threading.enumerate() if thread.name == "irlab explorer"]:
-        busy[0].join()
+    while busy := [x for x in list(runner._runners) if not x.wait(0)]:
+        busy[0].wait()
+    for thread in threading.enumerate():
+        if thread.name == "irlab explorer" and thread.is_alive():
+            thread.join()
 
 
 def doubled(n=49, factor=8, tail="auto", names=("A", "B")):

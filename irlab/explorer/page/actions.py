@@ -12,6 +12,7 @@ from irlab.explorer.page import editing
 from irlab.explorer.page.page import Page
 from irlab.explorer.session import choices, edits
 from irlab.explorer.session.versions import StepStatus
+from irlab.export import export_files
 from irlab.ir.names import identifier
 
 
@@ -52,7 +53,7 @@ class Actions:
 
     def move(self, token: str, by: int) -> None:
         step = self._status(token).step
-        edits.move(self._session, step, max(self._session.plan.steps.index(step) + by, 0))
+        edits.move(self._session, step, max(self._session.setup.steps.index(step) + by, 0))
 
     def delete(self, token: str) -> None:
         edits.delete(self._session, self._status(token).step)
@@ -80,7 +81,7 @@ class Actions:
 
     def revisit(self, number: int) -> None:
         record = list(self._session.history.values())[number]
-        self._session.go(record.plan, f"Back to: {record.title}")
+        self._session.go(record.setup, f"Back to: {record.title}")
 
     def target(self, name: str) -> None:
         edits.retarget(self._session, name)
@@ -106,8 +107,8 @@ class Actions:
     def adopt(self, position: int) -> None:
         if sweep := self._session.sweep:
             value = list(sweep.results)[position]
-            plan = sweep.plan.edited(sweep.step, **{sweep.argument: value})
-            self._session.go(plan, f"{sweep.argument}={value}")
+            setup = sweep.setup.edited(sweep.step, **{sweep.argument: value})
+            self._session.go(setup, f"{sweep.argument}={value}")
 
     def cancel(self) -> None:
         self._session.cancel()
@@ -117,8 +118,6 @@ class Actions:
 
     def download(self) -> Download:
         """The export, zipped. It goes over the widget's own channel, so any server will do."""
-        from irlab.export import export_files
-
         kernel, archive = self._session.version.kernel, io.BytesIO()
         name = identifier(kernel.lowering.name)
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:

@@ -6,11 +6,11 @@ from irlab.explorer.page.editing import without_call
 from irlab.explorer.page.status import ratio_text, seconds_of
 from irlab.explorer.session.session import Record, Session, Sweep
 from irlab.explorer.session.versions import Version
+from irlab.render.controls import Controls, toolbar
 from irlab.render.highlight import highlight
+from irlab.render.listing import changes, ir_listing
 from irlab.render.markup import Markup, button, h, join, prose
 from irlab.render.subject import Subject
-from irlab.render.views.controls import Controls, toolbar
-from irlab.render.views.listing import changes, ir_listing
 from irlab.runtime.timing import format_seconds
 
 

@@ -6,11 +6,11 @@ from irlab.errors import Error
 from irlab.explorer.session import choices
 from irlab.explorer.session.session import Session
 from irlab.explorer.session.versions import StepStatus
+from irlab.render.controls import Controls, note, segmented, toolbar
 from irlab.render.highlight import highlight
 from irlab.render.markup import Markup, action, button, h
+from irlab.render.options import option_buttons, value_text
 from irlab.render.subject import Subject
-from irlab.render.views.controls import Controls, note, segmented, toolbar
-from irlab.render.views.options import option_buttons, value_text
 from irlab.schedule.state import StageState
 from irlab.schedule.step import SIGNATURES, Step
 
@@ -108,7 +108,7 @@ def offers(session: Session, tensor: str, method: str) -> list[Step]:
 
     def lowers(step: Step) -> bool:
         try:
-            session.versions.lower(session.plan, s._with_steps([*s.steps, step]))
+            session.versions.lower(session.setup, s._with_steps([*s.steps, step]))
         except Error:
             return False
         return True

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from irlab import ir
+from irlab.render import remarks
 from irlab.render.markup import NOTHING, Markup, button, h, join, prose
 from irlab.render.subject import Subject
-from irlab.render.views import remarks, slots
+from irlab.render.views import slots
 
 _MOST_SHOWN = 5
 

@@ -10,11 +10,12 @@ from irlab.explorer.page import comparing
 from irlab.explorer.page.status import status
 from irlab.explorer.page.steps import schedule_panel
 from irlab.explorer.session.session import Session, describe
+from irlab.render import tabs
+from irlab.render.controls import Controls
+from irlab.render.listing import plain_listing
 from irlab.render.markup import Markup, h, join, prose
-from irlab.render.views import tabs
-from irlab.render.views.controls import Controls
-from irlab.render.views.listing import plain_listing
-from irlab.render.views.tabs import Tab
+from irlab.render.tabs import Tab
+from irlab.render.view import attempt
 
 #: The tabs that show times, and so are redrawn whenever one comes in.
 _TIMED_TABS = ("Compare", "Sweep")
@@ -23,7 +24,7 @@ _TIMED_TABS = ("Compare", "Sweep")
 class Page:
     def __init__(self, session: Session) -> None:
         self.session = session
-        #: The state of every control that is not part of the plan.
+        #: The state of every control that is not part of the setup.
         self.settings: dict[str, Any] = {"tab": tabs.first_tab(session.version.subject)}
         #: Why the last click did nothing.
         self.error = ""
@@ -79,7 +80,7 @@ class Page:
 
     def _panel(self, tab: Tab, controls: Controls) -> Markup:
         try:
-            content = tabs.attempt(tab.view, self.session.version.subject, controls)
+            content = attempt(tab.draw, self.session.version.subject, controls)
         except Exception as error:  # a fault in one view must not take the explorer with it
             content = h("p.callout.wrong", prose(describe(error)), role="alert")
         version = str(id(self.session.version))

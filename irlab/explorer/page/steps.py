@@ -8,9 +8,9 @@ from irlab.explorer.session.edits import index_inputs
 from irlab.explorer.session.session import Session
 from irlab.explorer.session.source import source
 from irlab.explorer.session.versions import StepStatus
+from irlab.render.controls import Controls, field_label, menu, note, toolbar
 from irlab.render.highlight import highlight
 from irlab.render.markup import Markup, action, button, h, join, prose
-from irlab.render.views.controls import Controls, field_label, menu, note, toolbar
 from irlab.targets import TARGET_NAMES
 
 
@@ -54,7 +54,7 @@ def _row(session: Session, controls: Controls, position: int, status: StepStatus
 
 
 def _target(session: Session) -> Markup:
-    chosen = str(session.plan.target)
+    chosen = str(session.setup.target)
     return field_label("Target", menu({x: x for x in (*TARGET_NAMES, chosen)}, chosen, "target"))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from irlab.definition.axes import Axis, thread_axis
 from irlab.definition.tensor import Tensor
 from irlab.errors import Error
-from irlab.explorer.session.setup import Plan
+from irlab.explorer.session.setup import Setup
 from irlab.explorer.session.versions import Resolved, StepStatus
 from irlab.ir import build
 from irlab.schedule.loop_steps import TAILS
@@ -135,15 +135,15 @@ def swapped(status: StepStatus, position: int) -> tuple[Any, ...] | None:
     return tuple(axes) if _applies(status._before, status.step.edited(axes=tuple(axes))) else None
 
 
-def moved(current: Resolved, step: Step, by: int) -> Plan | None:
-    """The plan with `step` moved, if every step that applies now still would."""
-    position = current.plan.steps.index(step) + by
+def moved(current: Resolved, step: Step, by: int) -> Setup | None:
+    """The setup with `step` moved, if every step that applies now still would."""
+    position = current.setup.steps.index(step) + by
     if not 0 <= position < len(current.steps):
         return None
-    plan = current.plan.moved(step, position)
-    _, outcomes = replay(current.version.lowering.schedule._state.outputs, plan.steps, plan.off)
+    setup = current.setup.moved(step, position)
+    _, outcomes = replay(current.version.lowering.schedule._state.outputs, setup.steps, setup.off)
     working = {x.step.key for x in current.steps if x.status == "on"}
-    return plan if working <= {x.step.key for x in outcomes if x.status == "on"} else None
+    return setup if working <= {x.step.key for x in outcomes if x.status == "on"} else None
 
 
 def _applies(state: State, step: Step) -> bool:

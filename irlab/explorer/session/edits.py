@@ -24,33 +24,33 @@ _MOST_MEGABYTES = 256
 
 
 def switch(session: Session, step: Step, on: bool) -> None:
-    session.go(session.plan.switched(step, on), f"{'On' if on else 'Off'}: {step.call()}")
+    session.go(session.setup.switched(step, on), f"{'On' if on else 'Off'}: {step.call()}")
 
 
 def edit(session: Session, step: Step, changes: Mapping[str, object]) -> None:
-    plan = session.plan.edited(step, **changes)
-    session.go(plan, f"Edited: {plan.steps[session.plan.steps.index(step)].call()}")
+    setup = session.setup.edited(step, **changes)
+    session.go(setup, f"Edited: {setup.steps[session.setup.steps.index(step)].call()}")
 
 
 def add(session: Session, steps: Sequence[Step]) -> None:
-    session.go(session.plan.added(*steps), f"Added: {', '.join(map(Step.call, steps))}")
+    session.go(session.setup.added(*steps), f"Added: {', '.join(map(Step.call, steps))}")
 
 
 def delete(session: Session, step: Step) -> None:
-    session.go(session.plan.without(step), f"Deleted: {step.call()}")
+    session.go(session.setup.without(step), f"Deleted: {step.call()}")
 
 
 def move(session: Session, step: Step, position: int) -> None:
-    session.go(session.plan.moved(step, position), f"Moved: {step.call()}")
+    session.go(session.setup.moved(step, position), f"Moved: {step.call()}")
 
 
 def apply(session: Session, fix: Fix) -> None:
     before = session.version.lowering.schedule.steps
-    session.go(session.plan.repaired(before, fix.apply().steps), fix.title)
+    session.go(session.setup.repaired(before, fix.apply().steps), fix.title)
 
 
 def retarget(session: Session, target: str | Target) -> None:
-    session.go(replace(session.plan, target=get_target(target)), f"Target: {target}")
+    session.go(replace(session.setup, target=get_target(target)), f"Target: {target}")
 
 
 def index_inputs(subject: Subject) -> list[Tensor]:
@@ -76,7 +76,7 @@ def resize(session: Session, sizes: Mapping[str, Any]) -> None:
             f"With {title} the arguments would take {megabytes:,} MB.",
             f"For more than {_MOST_MEGABYTES}, pass sizes= to irlab.explore.",
         )
-    session.go(replace(session.plan, sizes=chosen), f"Sizes: {title}")
+    session.go(replace(session.setup, sizes=chosen), f"Sizes: {title}")
 
 
 def declare(session: Session, array: str, kind: str) -> None:
@@ -88,10 +88,10 @@ def declare(session: Session, array: str, kind: str) -> None:
         if given not in list(options):
             raise ArgumentError(f"{given!r} is none of {', '.join(options)}.")
     tensor = arrays[array]
-    binds = {other: buffer for other, buffer in session.plan.binds.items() if other is not tensor}
+    binds = {other: buffer for other, buffer in session.setup.binds.items() if other is not tensor}
     if kind != "view":
         buffer_type = "" if kind == "compact" else kind
         binds[tensor] = decl_buffer(
             tensor.shape, tensor.dtype, name=tensor.name, buffer_type=buffer_type
         )
-    session.go(replace(session.plan, binds=binds), f"{array}: {DECLARATIONS[kind]}")
+    session.go(replace(session.setup, binds=binds), f"{array}: {DECLARATIONS[kind]}")

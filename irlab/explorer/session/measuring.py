@@ -135,10 +135,10 @@ def steady_timing(kernel: Kernel, arguments: Sequence[object], budget: float) ->
 
 def data_key(version: Version) -> Hashable:
     """Equal for versions that take the same arrays, and must give the same results."""
-    plan = version.plan
+    setup = version.setup
     if any(map(is_made, version.lowering.args)):
         return version.key
-    return plan.sizes, plan.layouts, plan.target.is_gpu
+    return setup.sizes, setup.layouts, setup.target.is_gpu
 
 
 def _interpreted(trial: Trial, version: Version, why: str) -> Result:

@@ -1,4 +1,4 @@
-"""One exploration: the current plan, the way back, and every time measured. It has no page."""
+"""One exploration: the current setup, the way back, and every time measured. It has no page."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from functools import partial
 from irlab.errors import Error
 from irlab.explorer.session.measuring import Meter, Result, data_key, steady_timing
 from irlab.explorer.session.runner import Runner
-from irlab.explorer.session.setup import Plan
+from irlab.explorer.session.setup import Setup
 from irlab.explorer.session.versions import Resolved, Version, Versions
 from irlab.explorer.session.workload import Workload, too_large_a_baseline, workload
 from irlab.runtime.cancellation import Cancellation, Cancelled, raise_if_cancelled
@@ -31,7 +31,7 @@ _DELIVERY_SECONDS = 0.05
 class Record:
     """A kernel that was tried, and the change that first led to it."""
 
-    plan: Plan
+    setup: Setup
     title: str
     result: Result | None = None
     settled: bool = False
@@ -50,7 +50,7 @@ class Baseline:
 class Sweep:
     """Each value of one argument of a step, with its result once that is known."""
 
-    plan: Plan
+    setup: Setup
     step: Step
     argument: str
     results: dict[object, Result | None] = field(default_factory=dict)
@@ -59,15 +59,15 @@ class Sweep:
 class Session:
     """Hold `lock` to read or change it. Kernels run on another thread."""
 
-    def __init__(self, versions: Versions, plan: Plan) -> None:
+    def __init__(self, versions: Versions, setup: Setup) -> None:
         self.versions = versions
         self.lock = threading.RLock()
-        #: Called with the lock held: with True if the plan changed, False if only a time did.
+        #: Called with the lock held: with True if the setup changed, False if only a time did.
         self.on_change: Callable[[bool], None] = lambda _: None
-        self.current = versions.resolve(plan)
-        self.past: list[Plan] = []
-        self.future: list[Plan] = []
-        self.history: dict[Hashable, Record] = {self.version.key: Record(plan, "Start")}
+        self.current = versions.resolve(setup)
+        self.past: list[Setup] = []
+        self.future: list[Setup] = []
+        self.history: dict[Hashable, Record] = {self.version.key: Record(setup, "Start")}
         #: The last change, and the kernel before it.
         self.change: tuple[str, Record] | None = None
         self.pinned: tuple[Version, Record] | None = None
@@ -82,8 +82,8 @@ class Session:
         self._baseline_limit = Cancellation()
 
     @property
-    def plan(self) -> Plan:
-        return self.current.plan
+    def setup(self) -> Setup:
+        return self.current.setup
 
     @property
     def version(self) -> Version:
@@ -95,17 +95,17 @@ class Session:
 
     @property
     def baseline(self) -> Baseline | None:
-        return self._baselines.get(_setting(self.plan))
+        return self._baselines.get(_setting(self.setup))
 
     @property
     def is_working(self) -> bool:
         """Whether another thread has more to report."""
         return not (self._runs.wait(0) and self._details.wait(0))
 
-    def go(self, plan: Plan, title: str) -> None:
-        """Make `plan` the current one. If it cannot be lowered, raise and change nothing."""
-        resolved = self.versions.resolve(plan)
-        self.past.append(self.plan)
+    def go(self, setup: Setup, title: str) -> None:
+        """Make `setup` the current one. If it cannot be lowered, raise and change nothing."""
+        resolved = self.versions.resolve(setup)
+        self.past.append(self.setup)
         self.future.clear()
         self._enter(resolved, title)
 
@@ -133,8 +133,8 @@ class Session:
         self.run()
 
     def start_sweep(self, step: Step, argument: str, values: Sequence[object]) -> None:
-        plan = self.plan.switched(step, on=True)
-        self.sweep = Sweep(plan, step, argument, dict.fromkeys(values))
+        setup = self.setup.switched(step, on=True)
+        self.sweep = Sweep(setup, step, argument, dict.fromkeys(values))
         self.run()
         self._runs.submit(partial(self._sweep, self.sweep))
 
@@ -180,17 +180,17 @@ class Session:
         self._runs.cancel()
         self._baseline_limit.cancel()
 
-    def _travel(self, source: list[Plan], other: list[Plan], title: str) -> None:
+    def _travel(self, source: list[Setup], other: list[Setup], title: str) -> None:
         if source:
             resolved = self.versions.resolve(source[-1])
             source.pop()
-            other.append(self.plan)
+            other.append(self.setup)
             self._enter(resolved, title)
 
     def _enter(self, resolved: Resolved, title: str) -> None:
         self.change = title, self.record
         self.current = resolved
-        self.history.setdefault(self.version.key, Record(resolved.plan, title))
+        self.history.setdefault(self.version.key, Record(resolved.setup, title))
         self.run()
 
     # The rest runs on the other thread.
@@ -211,10 +211,10 @@ class Session:
             time.sleep(_DELIVERY_SECONDS)
         timed_once.set()
         self._settle(version, record)
-        if _setting(version.plan) not in self._baselines and record.result.timing:
+        if _setting(version.setup) not in self._baselines and record.result.timing:
             self._report()
             with contextlib.suppress(Error, MemoryError):  # then there is no speed-up to show
-                self._baselines[_setting(version.plan)] = self._unscheduled(version, record)
+                self._baselines[_setting(version.setup)] = self._unscheduled(version, record)
         self._report()
 
     def _first_look(self, version: Version) -> Result:
@@ -242,8 +242,8 @@ class Session:
             record.settled = True
 
     def _unscheduled(self, version: Version, record: Record) -> Baseline:
-        target = get_target("host") if version.plan.target.is_gpu else version.plan.target
-        plain = self.versions.resolve(replace(version.plan, steps=(), target=target)).version
+        target = get_target("host") if version.setup.target.is_gpu else version.setup.target
+        plain = self.versions.resolve(replace(version.setup, steps=(), target=target)).version
         work = workload(plain.subject)
         if plain is version and record.result:
             return Baseline(work, record.result.seconds)
@@ -274,14 +274,14 @@ class Session:
     def _try(self, sweep: Sweep, value: object) -> Result | None:
         try:
             resolved = self.versions.resolve(
-                sweep.plan.edited(sweep.step, **{sweep.argument: value})
+                sweep.setup.edited(sweep.step, **{sweep.argument: value})
             )
         except Error as error:
             return Result(message=str(error))
         working = {x.step.key for x in self.current.steps if x.status == "on"} | {sweep.step.key}
         if lost := [x for x in resolved.steps if x.status != "on" and x.step.key in working]:
             return Result(message=lost[0].reason)
-        version, new = resolved.version, Record(resolved.plan, f"{sweep.argument}={value}")
+        version, new = resolved.version, Record(resolved.setup, f"{sweep.argument}={value}")
         with self.lock:
             record = self.history.setdefault(version.key, new)
         record.result = record.result or self._first_look(version)
@@ -294,5 +294,5 @@ def describe(error: Exception) -> str:
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
-def _setting(plan: Plan) -> Hashable:
-    return plan.target, plan.layouts, plan.sizes
+def _setting(setup: Setup) -> Hashable:
+    return setup.target, setup.layouts, setup.sizes

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
 
-from irlab.definition.axes import Axis, ThreadAxis
 from irlab.definition.buffers import Buffer
 from irlab.definition.tensor import Tensor
 from irlab.errors import ScheduleError
+from irlab.render.options import value_identity
 from irlab.schedule.front import _tensor_of
 from irlab.schedule.step import Step
 from irlab.targets import Target
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Setup:
     """Steps, the keys of those that are `off`, and what they are built for and run on."""
 
     steps: tuple[Step, ...]
@@ -34,24 +33,24 @@ class Plan:
             raise ScheduleError(f"There is no step {position!r}.", hint)
         return self.steps[position]
 
-    def switched(self, step: Step, on: bool) -> Plan:
+    def switched(self, step: Step, on: bool) -> Setup:
         return replace(self, off=self.off - {step.key} if on else self.off | {step.key})
 
-    def edited(self, step: Step, **changes: object) -> Plan:
+    def edited(self, step: Step, **changes: object) -> Setup:
         new = step.edited(**{name: _as_argument(name, x) for name, x in changes.items()})
         return replace(self, steps=tuple(new if old is step else old for old in self.steps))
 
-    def added(self, *steps: Step) -> Plan:
+    def added(self, *steps: Step) -> Setup:
         return replace(self, steps=(*self.steps, *steps))
 
-    def without(self, step: Step) -> Plan:
+    def without(self, step: Step) -> Setup:
         return replace(self, steps=tuple(other for other in self.steps if other is not step))
 
-    def moved(self, step: Step, position: int) -> Plan:
+    def moved(self, step: Step, position: int) -> Setup:
         rest = self.without(step).steps
         return replace(self, steps=(*rest[:position], step, *rest[position:]))
 
-    def repaired(self, before: Sequence[Step], after: Sequence[Step]) -> Plan:
+    def repaired(self, before: Sequence[Step], after: Sequence[Step]) -> Setup:
         """With the steps in force changed from `before` to `after`. Dropped ones are kept, off."""
         new = {step.key: step for step in after}
         dropped = {step.key for step in before} - new.keys()
@@ -60,7 +59,7 @@ class Plan:
 
     @property
     def layouts(self) -> Hashable:
-        """Equal for two plans whose arguments are declared alike."""
+        """Equal for two setups whose arguments are declared alike."""
         return frozenset(
             (tensor.key, buffer.element_strides, buffer.alignment, buffer.broadcast)
             for tensor, buffer in self.binds.items()
@@ -77,12 +76,3 @@ def _as_argument(name: str, value: object) -> object:
 def identity(steps: Sequence[Step]) -> Hashable:
     """Equal for two lists of steps that say the same."""
     return tuple((step.key, *map(value_identity, step.arguments.values())) for step in steps)
-
-
-def value_identity(value: Any) -> Hashable:
-    """An argument of a step, in a form that can be compared: `==` on an axis builds IR."""
-    if isinstance(value, tuple):
-        return tuple(map(value_identity, value))
-    if isinstance(value, Axis | Tensor):
-        return value.key
-    return repr(value) if isinstance(value, int | float | str | ThreadAxis | None) else id(value)

@@ -10,7 +10,7 @@ def source(session: Session) -> str:
     """Lines that define `s`, and `binds` too if the page changed how an argument is declared."""
     s, names = session.version.lowering.schedule, python_names()
     lines = schedule_source(s._state.outputs, s.steps, names)
-    given, binds = next(iter(session.history.values())).plan.binds, session.plan.binds
+    given, binds = next(iter(session.history.values())).setup.binds, session.setup.binds
     if given.keys() - binds.keys() or any(given.get(x) is not binds[x] for x in binds):
         entries = []
         for tensor, buffer in binds.items():

@@ -1,4 +1,4 @@
-"""From a plan to its lowering: which steps hold, and a cache of what was built before."""
+"""From a setup to its lowering: which steps hold, and a cache of what was built before."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from irlab.definition.tensor import Tensor
 from irlab.driver.kernel import Kernel, compile_lowering
 from irlab.driver.lower import Lowering, lower
 from irlab.errors import Error
-from irlab.explorer.session.setup import Plan, identity
+from irlab.explorer.session.setup import Setup, identity
 from irlab.render.subject import Subject
 from irlab.schedule.front import Schedule
 from irlab.schedule.replay import replay
@@ -43,10 +43,10 @@ class StepStatus:
 
 @dataclass(eq=False)
 class Version:
-    """One kernel. Plans that differ only in steps that do not apply share it."""
+    """One kernel. Setups that differ only in steps that do not apply share it."""
 
     key: Hashable
-    plan: Plan
+    setup: Setup
     subject: Subject
 
     @property
@@ -60,16 +60,16 @@ class Version:
 
 @dataclass(frozen=True, eq=False)
 class Resolved:
-    """A plan, what became of each of its steps, and the kernel that they amount to."""
+    """A setup, what became of each of its steps, and the kernel that they amount to."""
 
-    plan: Plan
+    setup: Setup
     steps: list[StepStatus]
     version: Version
 
 
 @dataclass(eq=False)
 class Versions:
-    """Lowers plans for one computation."""
+    """Lowers setups for one computation."""
 
     schedule: Schedule
     args: Sequence[Any]
@@ -81,18 +81,18 @@ class Versions:
     _kept: OrderedDict[Hashable, Version] = field(default_factory=OrderedDict)
     _lock: Lock = field(default_factory=Lock)
 
-    def resolve(self, plan: Plan) -> Resolved:
+    def resolve(self, setup: Setup) -> Resolved:
         """A step that only lowering refuses is left out, like one that its replay refuses."""
-        for step in plan.steps:
+        for step in setup.steps:
             self.step_numbers.setdefault(step.key, len(self.step_numbers))
         refused: dict[Hashable, str] = {}
         while True:
             state, outcomes = replay(
-                self.schedule._state.outputs, plan.steps, {*plan.off, *refused}
+                self.schedule._state.outputs, setup.steps, {*setup.off, *refused}
             )
             applied = [outcome.step for outcome in outcomes if outcome.status == "on"]
             try:
-                version = self._version(plan, Schedule(state, applied))
+                version = self._version(setup, Schedule(state, applied))
                 break
             except Error as error:
                 culprit = getattr(error.step, "key", None)
@@ -102,12 +102,12 @@ class Versions:
         steps = [
             StepStatus(x.step, "rejected", refused[x.step.key], x.before)
             if x.step.key in refused
-            else StepStatus(x.step, x.status, _blaming(x.reason, refused, plan), x.before)
+            else StepStatus(x.step, x.status, _blaming(x.reason, refused, setup), x.before)
             for x in outcomes
         ]
-        return Resolved(plan, steps, version)
+        return Resolved(setup, steps, version)
 
-    def lower(self, plan: Plan, s: Schedule) -> Lowering:
+    def lower(self, setup: Setup, s: Schedule) -> Lowering:
         """An argument that a step makes exists only while that step applies, in its shape."""
 
         def current(arg: Any) -> Any:
@@ -116,31 +116,31 @@ class Versions:
         args = self.args
         if isinstance(args, tuple):  # anything else is for `lower` to refuse
             args = [current(arg) for arg in args if current(arg) is not None]
-        binds = {x: buffer for x, buffer in plan.binds.items() if current(x) is not None}
-        return lower(s, args, binds=binds, target=plan.target, externs=self.externs)
+        binds = {x: buffer for x, buffer in setup.binds.items() if current(x) is not None}
+        return lower(s, args, binds=binds, target=setup.target, externs=self.externs)
 
     def clear(self) -> None:
         with self._lock:
             self._kept.clear()
 
-    def _version(self, plan: Plan, s: Schedule) -> Version:
-        key = identity(s.steps), plan.target, plan.layouts, plan.sizes
+    def _version(self, setup: Setup, s: Schedule) -> Version:
+        key = identity(s.steps), setup.target, setup.layouts, setup.sizes
         with self._lock:
             if key in self._kept:
                 self._kept.move_to_end(key)
                 return self._kept[key]
-        inputs, sizes = (None, dict(plan.sizes)) if plan.sizes else (self.inputs, self.sizes)
-        subject = Subject(self.lower(plan, s), inputs, sizes, self.step_numbers)
+        inputs, sizes = (None, dict(setup.sizes)) if setup.sizes else (self.inputs, self.sizes)
+        subject = Subject(self.lower(setup, s), inputs, sizes, self.step_numbers)
         _ = subject.origin  # inputs that do not fit are refused before anything has changed
         with self._lock:
             if len(self._kept) >= _VERSIONS_KEPT:
                 self._kept.popitem(last=False)
-            return self._kept.setdefault(key, Version(key, plan, subject))
+            return self._kept.setdefault(key, Version(key, setup, subject))
 
 
-def _blaming(reason: str, refused: Collection[Hashable], plan: Plan) -> str:
+def _blaming(reason: str, refused: Collection[Hashable], setup: Setup) -> str:
     """The replay was told that refused steps are off, but the user did not switch them off."""
-    for step in plan.steps:
+    for step in setup.steps:
         if step.key in refused:
             reason = reason.replace(f"`{step}`, which is off", f"`{step}`, which is rejected")
     return reason

@@ -10,10 +10,11 @@ from irlab.definition.expr import index_node
 from irlab.ir import build
 from irlab.planning.nest import Nest
 from irlab.planning.regions import Window
+from irlab.render import drawing
+from irlab.render.controls import Controls, note, toolbar
 from irlab.render.markup import Markup, h, join, table
 from irlab.render.subject import Subject
-from irlab.render.views import drawing
-from irlab.render.views.controls import Controls, note, toolbar
+from irlab.render.view import View
 from irlab.render.walking import Point, Unknown
 
 _REGIONS = ("declared", "required", "computed", "allocated")
@@ -139,3 +140,6 @@ def _placed(side: _Side, start: float, length: float) -> dict[str, tuple[float, 
         name: (start + (region.start - low) * scale, max(len(region) * scale, 3.0 * bool(region)))
         for name, region in side.regions.items()
     }
+
+
+VIEW = View("Regions", picture, stage="bounds")

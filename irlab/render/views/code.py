@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 
 from irlab.backends.cpu.inspection import CodeLine, LoopSummary
 from irlab.driver.kernel import compile_lowering
 from irlab.errors import Error
+from irlab.render.controls import Controls, note, toolbar
 from irlab.render.highlight import Language
 from irlab.render.links import line_token
+from irlab.render.listing import ir_listing, plain_listing, row, windowed
 from irlab.render.markup import Markup, h, join
 from irlab.render.subject import Subject
-from irlab.render.views.controls import Controls, note, toolbar
-from irlab.render.views.listing import ir_listing, plain_listing, row, windowed
+from irlab.render.view import View
 from irlab.targets import TARGET_NAMES
 
 _LOOP_IR = "loop IR"
@@ -49,24 +49,6 @@ def spirv(subject: Subject, controls: Controls) -> Markup:
     if "spirv" not in subject.details:
         subject.details["spirv"] = compile_lowering(subject.lowering).asm
     return plain_listing("SPIR-V", subject.details["spirv"], "ssa", controls)
-
-
-def mlir(subject: Subject, controls: Controls) -> Markup:
-    from irlab.backends.mlir import to_linalg, to_transform
-
-    low = subject.lowering
-    forms: dict[str, Callable[[], str]] = {
-        "final IR": low.to_mlir,
-        "definition, as linalg": partial(to_linalg, list(low.args)),
-    }
-    if any(step.method == "tile_reduction" for step in low.schedule.steps):
-        forms["transform script"] = partial(to_transform, low.schedule, list(low.args))
-    form, choice = controls.pick("mlir", "Show", list(forms))
-    try:
-        text = forms[form]()
-    except Error as error:
-        return join(toolbar(choice), note(str(error)))
-    return join(toolbar(choice), plain_listing(f"MLIR: {form}", text, "ssa", controls))
 
 
 def hot_loop_summary(loop: LoopSummary) -> Markup:
@@ -140,3 +122,8 @@ def _beside_ir(
 ) -> Markup:
     marks = dict.fromkeys(hot, "hot")
     return h("div.panes", ir_listing(subject, subject.last_stage, controls, marks, indent=2), code)
+
+
+LLVM = View("LLVM IR", llvm, applies=lambda subject: not subject.lowering.target.is_gpu)
+ASSEMBLY = View("Assembly", assembly, applies=LLVM.applies)
+SPIRV = View("SPIR-V", spirv, applies=lambda subject: subject.lowering.target.is_gpu)

@@ -7,10 +7,12 @@ import re
 from markupsafe import escape
 
 from irlab.errors import Error
-from irlab.render.graphs import GRAPHS, Graph
+from irlab.render.controls import Controls, note, toolbar
+from irlab.render.dot import Graph
+from irlab.render.graphs import GRAPHS
 from irlab.render.markup import Markup, h, join
 from irlab.render.subject import Subject
-from irlab.render.views.controls import Controls, note, toolbar
+from irlab.render.view import View
 
 TITLES = {"dataflow": "Dataflow", "loops": "Loop tree", "axes": "Axes"}
 _ZOOMS = {"Zoom out": ("\N{MINUS SIGN}", 0.8), "Fit": ("Fit", 0), "Zoom in": ("+", 1.25)}
@@ -33,7 +35,8 @@ def inline(graph: Graph) -> Markup:
     """Graphviz has escaped the labels. Its ids would clash in a page, so links replace them."""
 
     def links(match: re.Match[str]) -> str:
-        same, of = map(escape, graph.links[int(match[1])])
+        node = graph.nodes[int(match[1])]
+        same, of = escape(node.same), escape(node.of)
         return f'<g data-is="{same}" data-of="{of}" tabindex="0"' if same else "<g"
 
     try:
@@ -42,3 +45,6 @@ def inline(graph: Graph) -> Markup:
         return h("div", note(str(error)), h("pre", graph.dot))
     body = _NOISE.sub("", svg[svg.index("<svg") :])
     return Markup(re.sub(r'<g id="n(\d+)"', links, body))
+
+
+VIEW = View("Graphs", picture)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from irlab import ir
 from irlab.ir import build
 from irlab.ir.visit import substitute
+from irlab.render import drawing
+from irlab.render.controls import Controls, note, segmented, toolbar
 from irlab.render.highlight import highlight
 from irlab.render.markup import Markup, h, join, plural
+from irlab.render.options import option_buttons
 from irlab.render.subject import Subject
-from irlab.render.views import drawing
-from irlab.render.views.controls import Controls, note, segmented, toolbar
-from irlab.render.views.options import option_buttons
+from irlab.render.view import View
 from irlab.render.walking import Point, Unknown, deciding_loops, headers_around
 from irlab.schedule.loop_steps import TAILS
 from irlab.schedule.step import Step
@@ -197,3 +198,6 @@ def _excerpt(count: int, most: int, edge: int) -> list[int | None]:
     for position, n in enumerate(kept):
         shown += [None, n] if position and kept[position - 1] < n - 1 else [n]
     return shown
+
+
+VIEW = View("Tails", picture, stage="guards")

@@ -7,11 +7,12 @@ from itertools import islice
 
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import ComputeOp
+from irlab.render import drawing
+from irlab.render.controls import Controls, note, segmented
 from irlab.render.highlight import highlight
 from irlab.render.markup import Markup, button, h, join, plural
 from irlab.render.subject import Subject
-from irlab.render.views import drawing
-from irlab.render.views.controls import Controls, note, segmented
+from irlab.render.view import View
 from irlab.render.walking import Point, Unknown
 from irlab.schedule.replay import apply_step, replay
 from irlab.schedule.step import Step
@@ -136,3 +137,6 @@ def _rule(step: Step, name: str, extent: int) -> object:
             ".",
         )
     return "The slot is the position in a tile: ", h("code", f"{name} % {size}"), "."
+
+
+VIEW = View("Slots", picture, applies=lambda subject: bool(partial_steps(subject)))

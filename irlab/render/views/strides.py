@@ -14,11 +14,12 @@ from irlab.driver.samples import empty_array
 from irlab.errors import ArgumentError
 from irlab.ir import build
 from irlab.ir.names import quoted
+from irlab.render import drawing
+from irlab.render.controls import Controls, note, segmented, toolbar
 from irlab.render.highlight import highlight
 from irlab.render.markup import Markup, button, h, join, table
 from irlab.render.subject import Subject
-from irlab.render.views import drawing
-from irlab.render.views.controls import Controls, note, segmented, toolbar
+from irlab.render.view import View
 from irlab.render.walking import Point
 from irlab.runtime.arguments import bind, element_stride
 from irlab.runtime.arrays import Array, allocate
@@ -204,3 +205,6 @@ def _walk(array: Array, element: Sequence[int], steps: Sequence[int]) -> Markup:
     shapes += [drawing.text(x, across(x), top + height + 13, "faint") for x in sorted({low, high})]
     description = f"Offsets from {low} to {high}; neighbours in a row are {strides[1]} apart"
     return drawing.svg(left + width + 24, top + height + 18, description, shapes)
+
+
+VIEW = View("Strides", picture, stage="strides")

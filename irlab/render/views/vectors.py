@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 from irlab import ir
 from irlab.analysis.accesses import Access, list_accesses
+from irlab.render import drawing
+from irlab.render.controls import Controls, note, toolbar
+from irlab.render.instructions import Became, instructions
 from irlab.render.links import line_token
 from irlab.render.markup import Markup, h, join, plural
 from irlab.render.subject import Subject
-from irlab.render.views import drawing
-from irlab.render.views.controls import Controls, note, toolbar
-from irlab.render.views.instructions import Became, instructions
+from irlab.render.view import View
 from irlab.render.walking import Point, Unknown, headers_around
 
 _MOST_LANES, _MOST_ACCESSES, _MOST_STATEMENTS = 16, 6, 40
@@ -189,3 +190,6 @@ def _drawn(
             shapes.append(drawing.text(place, x + cell / 2 - 1, 82, "faint"))
             labelled = x
     return drawing.svg(width, 86, description, shapes)
+
+
+VIEW = View("Lanes", picture, stage="vectorize")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 
 from irlab.definition.axes import Axis, ThreadAxis
+from irlab.definition.tensor import Tensor
 from irlab.errors import Error
-from irlab.explorer.session.setup import value_identity
+from irlab.render.controls import Controls
 from irlab.render.markup import Markup, button
 from irlab.render.subject import Subject
-from irlab.render.views.controls import Controls
 from irlab.schedule.step import Step
 
 
@@ -56,3 +56,12 @@ def _refusal(subject: Subject, edited: Step) -> str:
     except Error as error:
         return str(error)
     return ""
+
+
+def value_identity(value: object) -> Hashable:
+    """An argument of a step, in a form that can be compared: `==` on an axis builds IR."""
+    if isinstance(value, tuple):
+        return tuple(map(value_identity, value))
+    if isinstance(value, Axis | Tensor):
+        return value.key
+    return repr(value) if isinstance(value, int | float | str | ThreadAxis | None) else id(value)

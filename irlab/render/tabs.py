@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from irlab.errors import Error
+from irlab.render import remarks
+from irlab.render.controls import Controls
+from irlab.render.listing import stage_listing
 from irlab.render.markup import Markup, button, h, join, prose
 from irlab.render.subject import Subject
-from irlab.render.views import bounds, code, graph, guards, remarks, slots, strides, vectors
-from irlab.render.views.controls import Controls
-from irlab.render.views.listing import stage_listing
+from irlab.render.view import Draw, View, attempt
+from irlab.render.views import VIEWS, slots
 
-View = Callable[[Subject, Controls], Markup]
-
-PICTURES: dict[str, View] = {
-    "strides": strides.picture,
-    "bounds": bounds.picture,
-    "guards": guards.picture,
-    "vectorize": vectors.picture,
-}
 _PURPOSES = {
     "strides": "Arguments become buffers; a prologue reads their sizes and strides at each call.",
     "bounds": "Each tensor shrinks to what its consumers read, and gets the schedule's loops.",
@@ -44,7 +37,7 @@ _PURPOSES = {
 @dataclass(frozen=True)
 class Tab:
     name: str
-    view: View
+    draw: Draw
     is_stage: bool = False
     #: Whether it is a stage that changed nothing.
     is_idle: bool = False
@@ -53,12 +46,11 @@ class Tab:
 def tabs_of(subject: Subject) -> list[Tab]:
     snapshots = subject.lowering.snapshots
     tabs = [Tab(x, partial(stage, x), True, not snapshots[x].changed) for x in snapshots]
-    if subject.lowering.target.is_gpu:
-        tabs.append(Tab("SPIR-V", code.spirv))
-    else:
-        tabs += [Tab("LLVM IR", code.llvm), Tab("Assembly", code.assembly)]
-    tabs += [Tab("MLIR", code.mlir), Tab("Graphs", graph.picture)]
-    return tabs + [Tab("Slots", slots.picture)] * bool(slots.partial_steps(subject))
+    return tabs + [Tab(view.name, view.draw) for view in _views(subject, None)]
+
+
+def _views(subject: Subject, stage: str | None) -> list[View]:
+    return [view for view in VIEWS if view.stage == stage and view.applies(subject)]
 
 
 def first_tab(subject: Subject) -> str:
@@ -67,7 +59,7 @@ def first_tab(subject: Subject) -> str:
     if found := remarks.warnings(subject):
         return low.remarks[found[0]].snapshot
     if slots.partial_steps(subject):
-        return "Slots"
+        return slots.VIEW.name
     if any(access.lanes > 1 for access in low.accesses):
         return "vectorize"
     has_strides = any(remark.kind == "stride" for remark in low.remarks)
@@ -77,16 +69,8 @@ def first_tab(subject: Subject) -> str:
 def stage(name: str, subject: Subject, controls: Controls) -> Markup:
     idle = not subject.lowering.snapshots[name].changed and h("b", " It changes nothing here.")
     purpose = h("p.purpose", prose(_PURPOSES.get(name, "")), idle)
-    picture = name in PICTURES and h("div.picture", attempt(PICTURES[name], subject, controls))
-    return join(purpose, picture, stage_listing(subject, name, controls))
-
-
-def attempt(view: View, subject: Subject, controls: Controls) -> Markup:
-    """A view that cannot be drawn says why in its own place, and the rest of the page stands."""
-    try:
-        return view(subject, controls)
-    except (Error, MemoryError) as error:
-        return h("p.callout", prose(str(error)))
+    pictures = [h("div.picture", attempt(x.draw, subject, controls)) for x in _views(subject, name)]
+    return join(purpose, pictures, stage_listing(subject, name, controls))
 
 
 def tab_list(subject: Subject, tabs: Sequence[Tab], chosen: str) -> Markup:

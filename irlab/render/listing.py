@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Sequence
 
 from irlab import ir
 from irlab.ir.listing import Line
+from irlab.render import remarks
+from irlab.render.controls import Controls, toolbar
 from irlab.render.highlight import Language, highlight
 from irlab.render.links import line_token
 from irlab.render.markup import Markup, button, h, join, plural
 from irlab.render.subject import Subject
-from irlab.render.views import remarks
-from irlab.render.views.controls import Controls, toolbar
 
 #: A live page shows this many lines at a time. A static one stops after ten times as many.
 WINDOW = 400

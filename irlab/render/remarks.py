@@ -8,9 +8,9 @@ from irlab import ir
 from irlab.ir.listing import Line
 from irlab.ir.visit import loads
 from irlab.remarks.remark import Fix, Remark
+from irlab.render.controls import Controls
 from irlab.render.markup import Markup, action, button, h, prose
 from irlab.render.subject import Subject
-from irlab.render.views.controls import Controls
 
 #: The kinds that say a schedule did not do what its author hoped, worst first.
 WARNINGS = (
