@@ -16,7 +16,7 @@ from irlab.render.controls import Controls
 from irlab.render.markup import Markup, h
 from irlab.render.subject import Subject
 from irlab.render.view import Draw, attempt
-from irlab.render.views import bounds, code, graph, guards, slots, strides, vectors
+from irlab.render.views import assembly, bounds, graph, guards, slots, strides, vectors
 
 Inputs = Sequence[object] | None
 Sizes = Mapping[Any, Any] | None
@@ -103,10 +103,8 @@ def graph_view(low: Lowering | Kernel, name: str = "dataflow") -> View:
 def code_view(low: Lowering | Kernel, beside: str | None = None) -> View:
     """The assembly, linked to the loop IR or `beside` that for another CPU. For a GPU, SPIR-V."""
     subject = _subject(low)
-    _check("beside", beside, code.other_targets(subject))
-    return View(
-        subject, code.spirv if subject.lowering.target.is_gpu else code.assembly, beside=beside
-    )
+    _check("beside", beside, assembly.other_targets(subject))
+    return View(subject, tabs.final_code(subject).draw, beside=beside)
 
 
 def _subject(low: object, inputs: Inputs = None, sizes: Sizes = None) -> Subject:

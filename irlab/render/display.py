@@ -14,7 +14,6 @@ from irlab.render.highlight import highlight
 from irlab.render.listing import ir_listing, plain_listing
 from irlab.render.markup import Markup, h, join
 from irlab.render.subject import Subject
-from irlab.render.views import code
 from irlab.schedule.front import Schedule
 
 Shown = Tensor | Schedule | Lowering | Snapshot | Remark | Kernel
@@ -83,10 +82,5 @@ def _kernel(kernel: Kernel) -> Markup:
     params = ", ".join(quoted(param.name) for param in low.function.params)
     title = _title("Kernel", f"{quoted(low.name)}({params})", h("span.tag", str(low.target)))
     loops = tabs.section("Loop IR", _lowering(subject))
-    if low.target.is_gpu:
-        return join(
-            title,
-            loops,
-            tabs.section("SPIR-V", plain_listing("SPIR-V", kernel.asm, "ssa", Controls())),
-        )
-    return join(title, loops, tabs.section("Assembly", code.assembly(subject, Controls())))
+    code = tabs.final_code(subject)
+    return join(title, loops, tabs.section(code.name, code.draw(subject, Controls())))

@@ -10,12 +10,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from unicodedata import east_asian_width
 
-import graphviz
-
+from irlab import lazy
 from irlab.errors import Error
 from irlab.render import drawing
 from irlab.render.markup import h
 from irlab.threads import on_large_stack
+
+graphviz, pygraphviz = lazy.module("graphviz"), lazy.module("pygraphviz")
 
 #: Past this a graph is unreadable and slow to lay out, so the rest is summed up in one node.
 _MOST_NODES = 150
@@ -96,7 +97,7 @@ def _empty_boxes(graph: Graph) -> str:
     warnings on stderr, and draw differently on each machine.
     """
     try:
-        import pygraphviz  # optional: some machines have no build of it
+        blank = pygraphviz.AGraph(string=graph.dot)
     except ImportError as error:
         raise Error(
             f"Graphs cannot be drawn here, because pygraphviz does not load ({error}).",
@@ -104,7 +105,6 @@ def _empty_boxes(graph: Graph) -> str:
             " Elsewhere, install Graphviz and then pygraphviz, or give the graph's DOT text to any"
             " Graphviz viewer.",
         ) from None
-    blank = pygraphviz.AGraph(string=graph.dot)
     for number, node in enumerate(graph.nodes):
         letters = max(sum(1 + (east_asian_width(x) in "WF") for x in line) for line in node.lines)
         blank.get_node(f"n{number}").attr.update(

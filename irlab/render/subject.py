@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from irlab import ir
+from irlab.backends.base import Backend
 from irlab.backends.cpu.inspection import Inspection
+from irlab.backends.registry import get_backend
 from irlab.driver import samples
 from irlab.driver.lower import Lowering, lower
 from irlab.errors import ArgumentError
@@ -17,6 +19,8 @@ from irlab.render.links import Links
 from irlab.render.walking import Point
 from irlab.runtime.arguments import bind
 from irlab.schedule.step import Step
+
+T = TypeVar("T")
 
 
 class Subject:
@@ -50,9 +54,20 @@ class Subject:
     def links(self) -> Links:
         return Links(self.lowering, self._step_numbers)
 
+    @property
+    def backend(self) -> Backend[Any]:
+        return get_backend(self.lowering.target)
+
     @cached_property
     def inspection(self) -> Inspection:
+        """Only for a back end that can `inspect`."""
         return Inspection(self.lowering.function, self.lowering.target, self.lowering.externs)
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """The result of `work`, which is kept under `key`."""
+        if key not in self.details:
+            self.details[key] = work()
+        return cast(T, self.details[key])
 
     def relowered(self, steps: Sequence[Step], target: str | None = None) -> Lowering:
         """The same request, with other steps or for another machine."""
@@ -62,11 +77,12 @@ class Subject:
 
     def retargeted(self, target: str) -> Subject:
         """The same schedule, lowered for another machine."""
-        if ("target", target) not in self.details:
-            other = self.relowered(self.lowering.schedule.steps, target)
-            self.details["target", target] = Subject(other, step_numbers=self._step_numbers)
-        found: Subject = self.details["target", target]
-        return found
+
+        def other() -> Subject:
+            lowering = self.relowered(self.lowering.schedule.steps, target)
+            return Subject(lowering, step_numbers=self._step_numbers)
+
+        return self.once(("target", target), other)
 
     @cached_property
     def origin(self) -> Point:

@@ -8,6 +8,7 @@ from functools import partial
 
 from irlab.render import remarks
 from irlab.render.controls import Controls
+from irlab.render.generated import is_traced, plain_code
 from irlab.render.listing import stage_listing
 from irlab.render.markup import Markup, button, h, join, prose
 from irlab.render.subject import Subject
@@ -46,6 +47,9 @@ class Tab:
 def tabs_of(subject: Subject) -> list[Tab]:
     snapshots = subject.lowering.snapshots
     tabs = [Tab(x, partial(stage, x), True, not snapshots[x].changed) for x in snapshots]
+    if not is_traced(subject):
+        listings = subject.backend.listings.items()
+        tabs += [Tab(listing.title, partial(plain_code, name)) for name, listing in listings]
     return tabs + [Tab(view.name, view.draw) for view in _views(subject, None)]
 
 
@@ -107,3 +111,8 @@ def stage_sections(
         if snapshot.changed or with_idle or name == opened
     ]
     return join(section(name, stage(name, subject, controls), name == opened) for name in shown)
+
+
+def final_code(subject: Subject) -> Tab:
+    """The tab of what the machine runs."""
+    return next(x for x in tabs_of(subject) if x.name == subject.backend.listings["asm"].title)

@@ -64,7 +64,7 @@ def test_it_ends_a_kernel_that_keeps_calling_python(press):
 @both_ways
 def test_it_ends_a_wait_for_the_explorer(press):
     script = """
-        from irlab.explorer.runner import Runner
+        from irlab.explorer.session.runner import Runner
         run, runner = churn(), Runner()
         runner.submit(lambda: run(FOR_EVER, y))
         interrupted(runner.wait)"""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from irlab.explorer.session.measuring import Result
-from irlab.explorer.session.session import Record, Session
+from irlab.explorer.session.session import Record, Session, baseline_target
 from irlab.render.markup import Markup, button, h, join, prose
 from irlab.runtime.timing import format_seconds
 
@@ -92,7 +92,7 @@ def _speed_up(session: Session) -> Markup:
         ratio = baseline.seconds / seconds if session.version.lowering.schedule.steps else 1.0
         text = f"{'over ' * (baseline.cut_short and ratio > 1)}{ratio:.3g}{TIMES}"
         text = "—" if baseline.cut_short and ratio < 1 else text
-    where = " on the CPU" * session.setup.target.is_gpu
+    where = " on the CPU" * (baseline_target(session.setup.target) != session.setup.target)
     is_skipped = baseline is not None and baseline.seconds is None
     hint = (
         "The kernel with no schedule was not run: it needs too much memory." if is_skipped else None

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from irlab.checking.memory import without_repeats
 from irlab.errors import ArgumentError
-from irlab.runtime.arrays import Array, as_array
+from irlab.runtime.arrays import Array, as_array, without_repeats
 
 _PAGE = 4096
 

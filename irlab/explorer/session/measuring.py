@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
 
+from cachetools import LRUCache
+
 from irlab.checking.reference import before_block
 from irlab.driver.check import CheckResult, Trial, summary
 from irlab.driver.kernel import Kernel
@@ -62,7 +64,7 @@ class Meter:
 
     def __init__(self, is_awaited: Callable[[Hashable], bool]) -> None:
         """A cancelled run still finishes the definition, if the next run awaits the same data."""
-        self._trials: dict[Hashable, Trial] = {}
+        self._trials: LRUCache[Hashable, Trial] = LRUCache(_TRIALS_KEPT)
         self._is_awaited = is_awaited
 
     def trial(self, version: Version) -> Trial:
@@ -72,8 +74,7 @@ class Meter:
             with _before_each_block(
                 lambda: None if self._is_awaited(key) else raise_if_cancelled()
             ):
-                trial = Trial(subject.lowering, subject.inputs, subject.sizes)
-            self._trials = dict([*self._trials.items(), (key, trial)][-_TRIALS_KEPT:])
+                self._trials[key] = Trial(subject.lowering, subject.inputs, subject.sizes)
         return self._trials[key]
 
     def first_look(self, version: Version) -> Result:
@@ -138,7 +139,7 @@ def data_key(version: Version) -> Hashable:
     setup = version.setup
     if any(map(is_made, version.lowering.args)):
         return version.key
-    return setup.sizes, setup.layouts, setup.target.is_gpu
+    return setup.sizes, setup.layouts, setup.target.backend
 
 
 def _interpreted(trial: Trial, version: Version, why: str) -> Result:

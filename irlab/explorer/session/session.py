@@ -17,7 +17,7 @@ from irlab.explorer.session.versions import Resolved, Version, Versions
 from irlab.explorer.session.workload import Workload, too_large_a_baseline, workload
 from irlab.runtime.cancellation import Cancellation, Cancelled, raise_if_cancelled
 from irlab.schedule.step import Step
-from irlab.targets import get_target
+from irlab.targets import Target, get_target
 
 #: The unscheduled kernel can be very slow, and nobody asked for it: it gets only this long.
 BASELINE_SECONDS = 2.0
@@ -242,7 +242,7 @@ class Session:
             record.settled = True
 
     def _unscheduled(self, version: Version, record: Record) -> Baseline:
-        target = get_target("host") if version.setup.target.is_gpu else version.setup.target
+        target = baseline_target(version.setup.target)
         plain = self.versions.resolve(replace(version.setup, steps=(), target=target)).version
         work = workload(plain.subject)
         if plain is version and record.result:
@@ -292,6 +292,11 @@ class Session:
 def describe(error: Exception) -> str:
     """irlab's own errors speak for themselves; any other is named."""
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def baseline_target(target: Target) -> Target:
+    """With no schedule no loop is bound to threads, so a GPU is compared with the CPU."""
+    return get_target("host") if target.is_gpu else target
 
 
 def _setting(setup: Setup) -> Hashable:

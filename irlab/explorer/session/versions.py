@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Lock
 from typing import Any, Literal
+
+from cachetools import LRUCache
 
 from irlab.definition.tensor import Tensor
 from irlab.driver.kernel import Kernel, compile_lowering
@@ -78,7 +79,7 @@ class Versions:
     externs: Mapping[str, object] | None
     #: A number for each step's key, by which the page refers to it.
     step_numbers: dict[Hashable, int] = field(default_factory=dict)
-    _kept: OrderedDict[Hashable, Version] = field(default_factory=OrderedDict)
+    _kept: LRUCache[Hashable, Version] = field(default_factory=lambda: LRUCache(_VERSIONS_KEPT))
     _lock: Lock = field(default_factory=Lock)
 
     def resolve(self, setup: Setup) -> Resolved:
@@ -127,14 +128,11 @@ class Versions:
         key = identity(s.steps), setup.target, setup.layouts, setup.sizes
         with self._lock:
             if key in self._kept:
-                self._kept.move_to_end(key)
                 return self._kept[key]
         inputs, sizes = (None, dict(setup.sizes)) if setup.sizes else (self.inputs, self.sizes)
         subject = Subject(self.lower(setup, s), inputs, sizes, self.step_numbers)
         _ = subject.origin  # inputs that do not fit are refused before anything has changed
         with self._lock:
-            if len(self._kept) >= _VERSIONS_KEPT:
-                self._kept.popitem(last=False)
             return self._kept.setdefault(key, Version(key, setup, subject))
 
 

@@ -1,15 +1,14 @@
 """Every view, in the order of the tabs."""
 
-from irlab.render.views import bounds, code, graph, guards, mlir, slots, strides, vectors
+from irlab.render.views import assembly, bounds, graph, guards, llvm, mlir, slots, strides, vectors
 
 VIEWS = [
     strides.VIEW,
     bounds.VIEW,
     guards.VIEW,
     vectors.VIEW,
-    code.LLVM,
-    code.ASSEMBLY,
-    code.SPIRV,
+    llvm.VIEW,
+    assembly.VIEW,
     mlir.VIEW,
     graph.VIEW,
     slots.VIEW,

@@ -21,13 +21,12 @@ _NOISE = re.compile(r'<!--.*?-->|<title>.*?</title>| id="(?:edge|graph|node)\d+"
 
 def picture(subject: Subject, controls: Controls) -> Markup:
     name, choice = controls.pick("graph", "Graph", TITLES)
-    if ("graph", name) not in subject.details:
-        subject.details["graph", name] = inline(GRAPHS[name](subject))
+    svg = subject.once(("graph", name), lambda: inline(GRAPHS[name](subject)))
     zooms = [
         h("button", sign, type="button", aria_label=label, data_zoom=str(factor))
         for label, (sign, factor) in _ZOOMS.items()
     ]
-    drawn = h("div.graph", subject.details["graph", name], role="group", aria_label=TITLES[name])
+    drawn = h("div.graph", svg, role="group", aria_label=TITLES[name])
     return join(toolbar(choice, controls.live and h("span.segments", zooms)), drawn)
 
 

@@ -9,6 +9,7 @@ from irlab import ir
 from irlab.analysis.accesses import Access, list_accesses
 from irlab.render import drawing
 from irlab.render.controls import Controls, note, toolbar
+from irlab.render.generated import is_traced
 from irlab.render.instructions import Became, instructions
 from irlab.render.links import line_token
 from irlab.render.markup import Markup, h, join, plural
@@ -29,8 +30,9 @@ _MEANINGS = {
 
 def picture(subject: Subject, controls: Controls) -> Markup:
     by_statement: dict[ir.Stmt, list[Access]] = {}
-    # A GPU's gathers are gone from the final IR, so it is shown as it was just after vectorizing.
-    stage = "vectorize" if subject.lowering.target.is_gpu else subject.last_stage
+    # Instructions are traced to the final IR. Where there are none to name, the IR is shown as
+    # vectorizing left it, before its gathers were legalized away.
+    stage = subject.last_stage if is_traced(subject) else "vectorize"
     function = subject.lowering.snapshots[stage].function
     for access in list_accesses(function):
         if access.lanes > 1:
