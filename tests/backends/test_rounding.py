@@ -5,7 +5,7 @@ import pytest
 
 import irlab
 from irlab import te
-from irlab.backends.spirv.loader import vulkan_device
+from irlab.backends.spirv.loader.device import WORKER
 from tests.backends.mlir.runner import Program
 from tests.backends.spirv import shaders
 
@@ -45,11 +45,11 @@ def on_a_device_without_avx512(args, lanes, x):
     """lavapipe rounds float64 in another way there. Other drivers ignore the variable."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GALLIUM_OVERRIDE_CPU_CAPS", "sse4.1")
-        vulkan_device.shut_down()
+        WORKER.shut_down()
         try:
             return on_the_device(args, lanes, x)
         finally:
-            vulkan_device.shut_down()
+            WORKER.shut_down()
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -14,17 +14,11 @@ def optimized_module(source: Source, runtime: Iterable[str] = ()) -> Any:
     """`source` as an llvmlite module. `runtime` is more of irlab's own LLVM IR to link in."""
     externs, target = source.externs, source.target
     libraries = [library.text for library in externs.libraries.values()]
-    calls = [f"{name} as {signature}" for name, signature in externs.intrinsics.items()]
-    what = f"The call to {', '.join(calls)}" if calls else "The LLVM IR in externs"
-    if calls:
-        from irlab.backends.cpu import trial
-
-        if any(trial.is_risky(f"@{name}({types})") for name, types in externs.intrinsics.items()):
-            trial.try_compiling(what, source.text, target, libraries)
     try:
         module = machine.parse(source.text, target, [*libraries, *runtime])
     except RuntimeError as error:
-        if not (calls or libraries):
+        if not (libraries or externs.intrinsics):
             raise
-        raise TargetError(f"{what} does not fit the kernel: {str(error).strip()}") from None
+        problem = f"The outside code does not fit the kernel: {str(error).strip()}"
+        raise TargetError(problem) from None
     return machine.optimize(module, target, thoroughly=bool(libraries))

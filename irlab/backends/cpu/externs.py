@@ -9,8 +9,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from irlab import ir
+from irlab.backends.cpu import machine
 from irlab.backends.cpu.casts import cast, half_type
 from irlab.backends.cpu.code import Code, Value, spell
+from irlab.backends.cpu.trial import try_compiling
 from irlab.errors import TargetError
 from irlab.ir.types import Type
 from irlab.targets import Target
@@ -92,8 +94,11 @@ class Externs:
                 "Make its definition and the call_extern agree.",
             )
         unsigned = [position in wanted.unsigned for position in range(len(args))]
-        operands = ", ".join(map(_pass, args, wanted.params, unsigned))
-        call = f"call {wanted.result} @{_quoted(symbol)}({operands})"
+        operands = list(map(_pass, args, wanted.params, unsigned))
+        if symbol in self.intrinsics:
+            alone = _call_alone(symbol, wanted, operands)
+            try_compiling(f"The call to {symbol} as {wanted}", alone, self._target)
+        call = f"call {wanted.result} @{_quoted(symbol)}({', '.join(operands)})"
         if wanted.result == "void":
             code.do(call)
             return code.constant(0, extern.type)
@@ -155,18 +160,22 @@ class Externs:
             )
 
 
+def _call_alone(intrinsic: str, signature: Signature, operands: Sequence[str]) -> str:
+    """A function that only makes this call. Constants stay, as some intrinsics insist on them."""
+    params = [f"{type} %p{position}" for position, type in enumerate(signature.params)]
+    passed = [param if "%" in x else x for param, x in zip(params, operands, strict=True)]
+    return f"""define void @trial({", ".join(["ptr %out", *params])}) {{
+      %result = call {signature.result} @{_quoted(intrinsic)}({", ".join(passed)})
+      store {signature.result} %result, ptr %out
+      ret void
+    }}"""
+
+
 @lru_cache(maxsize=64)
 def _read_library(name: str, text: str, target: Target) -> Library:
-    from irlab.backends.cpu import machine, trial
-
     text = _CPU_ATTRIBUTE.sub("nounwind", _TARGET_LINE.sub("", text))
-    what = f"The LLVM IR given for the extern {name!r}"
-    if trial.is_risky(text):
-        trial.try_compiling(what, text, target)
-    try:
-        module = machine.parse(text, target)
-    except RuntimeError as error:
-        raise TargetError(f"{what} is not valid: {str(error).strip()}") from None
+    try_compiling(f"The LLVM IR given for the extern {name!r}", text, target)
+    module = machine.parse(text, target)
     defines = {}
     needs: dict[str, Signature | None] = {
         variable.name: None for variable in module.global_variables if variable.is_declaration

@@ -52,23 +52,28 @@ def uninterrupted() -> Iterator[None]:
                 handler(signal.SIGINT, heard[0])
 
 
+def machine_options(target: Target) -> dict[str, Any]:
+    """What llvmlite's `create_target_machine` takes."""
+    return {
+        "cpu": target.cpu,
+        "features": target.features,
+        "opt": 2,
+        "reloc": "static" if target.architecture == "wasm32" else "pic",
+        "codemodel": "small",
+        "abiname": "lp64d" if target.architecture == "riscv64" else "",
+    }
+
+
 @cache
 def _target_machine(target: Target, with_comments: bool = False, for_jit: bool = False) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    reloc, codemodel = "static" if target.architecture == "wasm32" else "pic", "small"
+    options = machine_options(target)
     if for_jit and platform.is_windows(target):
         # LLVM's loader of Windows' own objects gets the addresses of data wrong. With these
         # settings llvmlite emits ELF instead, with every address in full.
-        reloc, codemodel = "default", "jitdefault"
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu,
-        features=target.features,
-        opt=2,
-        reloc=reloc,
-        codemodel=codemodel,
-        abiname="lp64d" if target.architecture == "riscv64" else "",
-    )
+        options |= {"reloc": "default", "codemodel": "jitdefault"}
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(**options)
     machine.set_asm_verbosity(with_comments)
     return machine
 

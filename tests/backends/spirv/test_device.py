@@ -12,7 +12,7 @@ import pytest
 
 import irlab
 from irlab import gallery, te
-from irlab.backends.spirv.loader import vulkan_device
+from irlab.backends.spirv.loader.device import WORKER
 from irlab.runtime import timing
 from tests.backends.spirv.shaders import build, on_grid
 from tests.tools import need_vulkan
@@ -27,10 +27,10 @@ def fake_wgpu(tmp_path, monkeypatch):
     def install(source):
         (tmp_path / "wgpu.py").write_text(source)
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-        vulkan_device.shut_down()
+        WORKER.shut_down()
 
     yield install
-    vulkan_device.shut_down()
+    WORKER.shut_down()
 
 
 NO_ADAPTER = """
@@ -60,7 +60,7 @@ def test_only_a_call_needs_a_device(fake_wgpu, source, words):
 def test_an_interrupt_ends_the_worker(fake_wgpu):
     fake_wgpu("import time; time.sleep(60)")
     kernel = gallery.add_one(4).build("spirv")
-    with vulkan_device.device() as gpu:
+    with WORKER.turn() as gpu:
         threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         kernel(ONES)
@@ -69,7 +69,7 @@ def test_an_interrupt_ends_the_worker(fake_wgpu):
 
 def test_a_worker_that_has_ended_is_replaced():
     kernel = build(*gallery.add_one(4))
-    with vulkan_device.device() as gpu:
+    with WORKER.turn() as gpu:
         gpu.process.kill()
         gpu.process.wait()
     np.testing.assert_array_equal(kernel(ONES), ONES + 1)

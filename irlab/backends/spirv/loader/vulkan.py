@@ -23,7 +23,7 @@ from irlab.backends.spirv.interface import (
     slice_length,
 )
 from irlab.backends.spirv.kernel import Shader
-from irlab.backends.spirv.loader.vulkan_device import Device, cannot_run, device
+from irlab.backends.spirv.loader.device import cannot_run, device
 from irlab.backends.spirv.module import passed, stored
 from irlab.errors import TargetError
 from irlab.ir import build
@@ -32,6 +32,7 @@ from irlab.ir.visit import substitution
 from irlab.runtime.arguments import Bound, bind, check_error, element_stride
 from irlab.runtime.arrays import Array, without_repeats
 from irlab.runtime.timing import Repeater
+from irlab.runtime.worker import Connection
 
 
 class LoadedShader:
@@ -130,15 +131,17 @@ class Launch:
     def repeat(self, count: int, wanted: Sequence[ir.Buffer] = ()) -> list[bytes]:
         """Run `count` times, copying the inputs only if the device does not have them yet."""
         with device() as gpu:
-            if gpu.loaded is not self.scalars:
+            if gpu.notes.get("loaded") is not self.scalars:
                 self._load(gpu)
             status, *data = gpu.ask("run", count, [STATUS, *(self.numbers[x] for x in wanted)])
         self._raise_any_failure(np.frombuffer(status, "<i8").tolist())
         return list(data)
 
-    def _load(self, gpu: Device) -> None:
+    def _load(self, gpu: Connection) -> None:
         shader, sizes = self.shader, {x: n * stored(x.type).nbytes for x, n in self.lengths.items()}
-        self._check_limits(gpu.facts(), sizes)
+        if "facts" not in gpu.notes:
+            gpu.notes["facts"] = gpu.ask("describe")
+        self._check_limits(gpu.notes["facts"], sizes)
         scalars = [
             np.array(self.scalars[x], passed(x.type).numpy_name) for x in shader.interface.scalars
         ]
@@ -155,7 +158,8 @@ class Launch:
             bindings = [(SCALARS, False), (STATUS, True), *arrays]
             dispatches.append((name, bindings, self.blocks[dispatch]))
         gpu.ask("load", shader.binary, buffers, dispatches)
-        gpu.loaded = self.scalars  # stands for this launch, without keeping its arrays alive
+        # The scalars stand for this launch, without keeping its arrays alive.
+        gpu.notes["loaded"] = self.scalars
 
     def _check_limits(self, facts: dict[str, Any], sizes: dict[ir.Buffer, int]) -> None:
         name, limits = facts["name"], facts["limits"]
