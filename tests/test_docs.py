@@ -101,13 +101,14 @@ def test_a_bad_page_is_caught(tmp_path):
 
 def test_every_step_stage_and_remark_is_documented():
     from irlab import gallery, lower
-    from irlab.schedule.step import SIGNATURES
+    from irlab.schedule.front import STEP_KINDS
 
     stages = [*lower(*gallery.add_one()).snapshots]
     stages += lower(*gallery.broadcast_scale(gpu=True), target="spirv").snapshots
     source = "".join(path.read_text("utf-8") for path in (ROOT / "irlab").rglob("*.py"))
-    kinds = re.findall(r'remarks\.add\(\s*"(\w+)"', source)
+    kinds = re.findall(r'(?:Finding|Note)\(\s*"(\w+)"', source)
+    steps = [kind.method for kind in STEP_KINDS]
     assert len(kinds) > 5
-    for page, names in {"schedules": SIGNATURES, "stages": stages, "remarks": kinds}.items():
+    for page, names in {"schedules": steps, "stages": stages, "remarks": kinds}.items():
         text = prose(ROOT / "docs" / f"{page}.md")
         assert [name for name in names if f"`{name}`" not in text] == [], page

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from irlab import ir
+from irlab.analysis.dependence import stored_place
 from irlab.ir import Expr
 from irlab.ir.access import Pattern, index_pattern, loads_as_run
 from irlab.ir.visit import expressions, statements
-from irlab.passes.memory.places import stored_place
+from irlab.recursion import recursive
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,26 +35,33 @@ class Access:
 def list_accesses(function: ir.Function) -> list[Access]:
     found = []
     for stmt in statements(function.body):
-        seen: set[tuple[Expr, int]] = set()
-        for root in expressions(stmt):
-            found += [_access(stmt, *load, is_store=False) for load in _loads(root, 1, seen)]
+        found += [_access(stmt, *load, is_store=False) for load in _loads(expressions(stmt))]
         if isinstance(stmt, ir.Store):
             found.append(_access(stmt, stored_place(stmt), 1, is_store=True))
     return found
 
 
-def _loads(expr: Expr, copies: int, seen: set[tuple[Expr, int]]) -> Iterator[tuple[ir.Load, int]]:
+def _loads(roots: Sequence[Expr]) -> list[tuple[ir.Load, int]]:
     """Each load, and how many lanes its value is broadcast to."""
-    if not expr.reads or (expr, copies) in seen:
-        return
-    seen.add((expr, copies))
-    inner = expr.lanes if isinstance(expr, ir.Broadcast) else copies
-    if isinstance(expr, ir.Load | ir.Horizontal):
-        inner = 1
-    for child in expr.children:
-        yield from _loads(child, inner, seen)
-    if isinstance(expr, ir.Load):
-        yield expr, copies
+    seen: set[tuple[Expr, int]] = set()
+    found: list[tuple[ir.Load, int]] = []
+
+    @recursive
+    def visit(expr: Expr, copies: int) -> None:
+        seen.add((expr, copies))
+        inner = expr.lanes if isinstance(expr, ir.Broadcast) else copies
+        if isinstance(expr, ir.Load | ir.Horizontal):
+            inner = 1
+        for child in expr.children:
+            if child.reads and (child, inner) not in seen:
+                visit(child, inner)
+        if isinstance(expr, ir.Load):
+            found.append((expr, copies))
+
+    for root in roots:
+        if root.reads and (root, 1) not in seen:
+            visit(root, 1)
+    return found
 
 
 def _access(stmt: ir.Stmt, place: ir.Load, copies: int, *, is_store: bool) -> Access:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from irlab import ir
+from irlab.passes.base import LoweringPass
 from irlab.runtime.arguments import Bound
 from irlab.runtime.timing import Repeater
 from irlab.targets import Target
@@ -52,8 +53,8 @@ class Backend(Generic[Code]):
     name: str
     #: The target of a program that names only its back end, as a parsed listing does.
     default_target: str
-    #: The stages of lowering.
-    passes: Any
+    #: The stages of lowering that follow "bounds".
+    passes: Sequence[LoweringPass]
     #: From the final IR to code. What cannot be emitted raises `TargetError`.
     emit: Callable[[ir.Function, Target, OutsideCode], Code]
     load: Callable[[Code], Loaded]

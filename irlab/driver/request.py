@@ -1,33 +1,49 @@
-"""Checking what a user passes to `lower`, and turning it into the passes' context."""
+"""Checking what a user passes to `lower`, and turning it into a request for planning."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from irlab import ir
-from irlab.definition.axes import Var
+from irlab.definition.axes import Var, checked_name
 from irlab.definition.buffers import Buffer, check_binding, require_binding
 from irlab.definition.expr import node_of
 from irlab.definition.tensor import ComputeOp, Tensor
-from irlab.errors import DefinitionError
+from irlab.errors import DefinitionError, Error
 from irlab.ir.expr import Symbol
+from irlab.planning.request import Request
 from irlab.schedule.state import State
+from irlab.targets import Target
 
 
-def resolve_args(state: State, args: object) -> list[Tensor | ir.Var]:
+def checked_request(
+    state: State, args: object, binds: object, target: Target, checked: bool, name: str
+) -> Request:
+    params, layouts = _resolve_args(state, args), _resolve_binds(state, binds)
+    request = Request(state, params, layouts, target, checked, checked_name(name))
+    try:
+        _check_args(state, params, request.names)
+        _check_binds(layouts, params, request.names)
+    except Error as error:
+        request.labels.explain(error)
+        raise
+    return request
+
+
+def _resolve_args(state: State, args: object) -> list[Tensor | ir.Var]:
     """`args` as this schedule's own tensors, and symbols."""
     if not isinstance(args, list | tuple):
         raise DefinitionError(f"args must be a list of tensors, not {args!r}.", "Write [A, B].")
-    resolved: list[Tensor | ir.Var] = []
+    positions: dict[Tensor | ir.Var, int] = {}
     for position, arg in enumerate(args):
         found = _resolve(state, arg)
-        if found in resolved:
+        if found in positions:
             raise DefinitionError(
-                f"{found.name} is in args twice: as args[{resolved.index(found)}] and as "
+                f"{found.name} is in args twice: as args[{positions[found]}] and as "
                 f"args[{position}]."
             )
-        resolved.append(found)
-    return resolved
+        positions[found] = position
+    return list(positions)
 
 
 def _resolve(state: State, arg: object) -> Tensor | ir.Var:
@@ -39,7 +55,7 @@ def _resolve(state: State, arg: object) -> Tensor | ir.Var:
     return arg if current is None else current
 
 
-def check_args(state: State, args: Sequence[Tensor | ir.Var], names: Mapping[Tensor, str]) -> None:
+def _check_args(state: State, args: Sequence[Tensor | ir.Var], names: Mapping[Tensor, str]) -> None:
     """Refuse `args` if it has a tensor that nothing computes, or lacks an input or an output."""
     for arg in args:
         if isinstance(arg, Tensor) and isinstance(arg.op, ComputeOp) and not state.producer(arg):
@@ -47,18 +63,19 @@ def check_args(state: State, args: Sequence[Tensor | ir.Var], names: Mapping[Ten
                 f"{names[arg]} is in args, but this schedule does not compute it.",
                 f"List it among the outputs: te.create_schedule([..., {names[arg]}.op]).",
             )
+    listed = set(args)
     for tensor in state.inputs:
-        if tensor not in args:
+        if tensor not in listed:
             raise DefinitionError(
                 f"The computation reads the input {names[tensor]}, which is not in args.", "Add it."
             )
     for op in state.outputs:
-        if not any(tensor in args for tensor in op.outputs):
+        if not any(tensor in listed for tensor in op.outputs):
             first = state.stages[op.outputs[0].key].op.outputs[0]
             raise DefinitionError(f"The output {names[first]} is not in args.", "Add it.")
 
 
-def resolve_binds(state: State, binds: object) -> dict[Tensor, Buffer]:
+def _resolve_binds(state: State, binds: object) -> dict[Tensor, Buffer]:
     """`binds`, for this schedule's own tensors."""
     if not isinstance(binds, Mapping | None):
         raise DefinitionError(f"binds must map tensors to buffers, not be {binds!r}.")
@@ -70,7 +87,7 @@ def resolve_binds(state: State, binds: object) -> dict[Tensor, Buffer]:
     return resolved
 
 
-def check_binds(
+def _check_binds(
     binds: Mapping[Tensor, Buffer], args: Sequence[Tensor | ir.Var], names: Mapping[Tensor, str]
 ) -> None:
     for tensor, buffer in binds.items():

@@ -9,6 +9,7 @@ from irlab import ir
 from irlab.arith import Facts, simplify
 from irlab.ir import Body, Expr, LoopKind, build
 from irlab.ir.visit import bodies, map_bodies, map_expressions, rewrite_expressions, substitution
+from irlab.recursion import recursive
 
 
 def substituted(body: Body, values: Mapping[ir.Var, Expr]) -> Body:
@@ -38,6 +39,7 @@ def lane_inside(stmt: ir.Stmt, lane: ir.Var | None) -> ir.Var | None:
     return stmt.var if isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED else lane
 
 
+@recursive
 def cleaned(body: Body, facts: Facts, lane: ir.Var | None = None) -> Body:
     """`body` with indices simplified, decided branches taken, and loops of 0 or 1 trips gone."""
     return tuple([new for stmt in body for new in _cleaned(stmt, facts, lane)])

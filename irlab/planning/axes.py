@@ -13,9 +13,16 @@ from irlab import ir
 from irlab.arith import Facts, simplify
 from irlab.definition.axes import Axis
 from irlab.ir import Expr, LoopKind, Origin, build
-from irlab.schedule.relations import Fuse, Relation, Split, fused_digits, loop_extents
+from irlab.refusals import refusal
+from irlab.schedule.call import Call
+from irlab.schedule.relations import (
+    FuseRelation,
+    Relation,
+    SplitRelation,
+    fused_digits,
+    loop_extents,
+)
 from irlab.schedule.state import StageState
-from irlab.schedule.step import Step, refusal
 
 
 @dataclass(eq=False)
@@ -29,9 +36,9 @@ class Axes:
     #: The variable of each loop, and of each axis that is recovered from loops. All count from 0.
     variables: dict[Hashable, ir.Var] = field(default_factory=dict)
     #: How far `round_up` lets an axis run, and the split that asked for it.
-    padded: dict[Hashable, tuple[Expr, Step]] = field(default_factory=dict)
+    padded: dict[Hashable, tuple[Expr, Call]] = field(default_factory=dict)
     #: The splits whose last tile moves back over the one before.
-    overlapping: list[Split] = field(default_factory=list)
+    overlapping: list[SplitRelation] = field(default_factory=list)
     #: Innermost relation first, so that each is stated in terms of those before it.
     recoveries: list[tuple[Axis, ir.Within]] = field(default_factory=list)
 
@@ -42,20 +49,20 @@ class Axes:
         axes = Axes(stage, name, facts, loop_extents(stage.relations, root_extents, facts))
         axes.variables = {leaf.key: ir.Var(leaf.name) for leaf in stage.leaves}
         for relation in stage.relations:
-            if isinstance(relation, Split) and relation.tail == "round_up":
+            if isinstance(relation, SplitRelation) and relation.tail == "round_up":
                 axes._round_up(relation)
         for relation in reversed(stage.relations):
-            if isinstance(relation, Split):
+            if isinstance(relation, SplitRelation):
                 axes._undo_split(relation)
             else:
                 axes._undo_fuse(relation)
         return axes
 
-    def _covered(self, split: Split) -> Expr:
+    def _covered(self, split: SplitRelation) -> Expr:
         """How many iterations the two loops of `split` make."""
         return simplify(build.mul(self.extents[split.outer.key], self.extents[split.inner.key]))
 
-    def _has_leftover(self, split: Split) -> bool:
+    def _has_leftover(self, split: SplitRelation) -> bool:
         exact = build.at_most(self._covered(split), self.extents[split.parent.key])
         return not self.facts.proves(exact)
 
@@ -63,7 +70,7 @@ class Axes:
         relations = self.stage.relations
         return next((r for r in relations if any(x.key == axis.key for x in r.products)), None)
 
-    def _round_up(self, split: Split) -> None:
+    def _round_up(self, split: SplitRelation) -> None:
         if not self._has_leftover(split):
             return
         axis, extent = split.parent, self._covered(split)
@@ -75,14 +82,16 @@ class Axes:
                 'Use tail="auto", "mask" or "peel".',
             )
         self.padded[axis.key] = extent, split.step
-        while isinstance(maker := self._maker(axis), Fuse):  # the leading digit takes the overflow
+        while isinstance(
+            maker := self._maker(axis), FuseRelation
+        ):  # the leading digit takes the overflow
             rest = build.product(self.extents[parent.key] for parent in maker.parents[1:])
             axis, extent = maker.parents[0], simplify(build.ceildiv(extent, rest), self.facts)
             self.padded[axis.key] = extent, split.step
         if maker is not None and maker.inner.key == axis.key:
             self._allow_overlap(maker, split.step)
 
-    def _allow_overlap(self, split: Split, step: Step) -> None:
+    def _allow_overlap(self, split: SplitRelation, step: Call) -> None:
         """Tiles of `split` will overlap. That is harmless only if they run one after another."""
         stage = self.stage
         kinds = [mark.kind if (mark := stage.marks.get(x.key)) else None for x in stage.leaves]
@@ -107,7 +116,7 @@ class Axes:
                 f'Use tail="auto", or keep {split.outer.name} outside the reduction.',
             )
 
-    def _undo_split(self, split: Split) -> None:
+    def _undo_split(self, split: SplitRelation) -> None:
         outer, inner = self.variables[split.outer.key], self.variables[split.inner.key]
         width, extent = self.extents[split.inner.key], self.extents[split.parent.key]
         base = build.mul(outer, width)
@@ -126,7 +135,7 @@ class Axes:
         exact = shifted and split.inner.key not in self.padded
         self._recover(split.parent, value, split, exact)
 
-    def _undo_fuse(self, fuse: Fuse) -> None:
+    def _undo_fuse(self, fuse: FuseRelation) -> None:
         extents = [self.extents[parent.key] for parent in fuse.parents]
         digits = fused_digits(self.variables[fuse.fused.key], extents)
         for parent, digit in zip(fuse.parents, digits, strict=True):
@@ -138,7 +147,7 @@ class Axes:
         self._add(axis, ir.Within(var, value, build.ZERO, stop, (), exact=exact), relation)
 
     def _add(self, axis: Axis, within: ir.Within, relation: Relation) -> None:
-        tail = relation.tail if isinstance(relation, Split) else "auto"
+        tail = relation.tail if isinstance(relation, SplitRelation) else "auto"
         # These two have done their work on the range; a guard that is still needed is ordinary.
         tail = "auto" if tail in ("round_up", "shift") else tail
         origin = Origin(self.name, (relation.step,))

@@ -2,43 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import reduce
 from math import inf
-from typing import TYPE_CHECKING
 
 from irlab import ir
 from irlab.arith import linear, simplify
 from irlab.ir import Expr, Origin, build
 from irlab.ir.visit import substitute
-from irlab.planning.nest import Level, Nest
+from irlab.planning.plan import Level, Lookahead, Nest
+from irlab.planning.reads import ReadLog
 from irlab.planning.scope import Scope
-from irlab.schedule.step import Step, refusal
-
-if TYPE_CHECKING:
-    from irlab.planning.emit import LoopWriter
+from irlab.refusals import refusal
+from irlab.schedule.state import State
+from irlab.schedule.steps.caches.prefetch import Prefetch
 
 _CACHE_LINE = 64
 _MOST_UNROLLED_LINES = 16
 
 
-def prefetches(nest: Nest, level: Level, writer: LoopWriter) -> Iterator[ir.Stmt]:
-    for step in nest.stage.asked("prefetch"):
-        if nest.stage.leaf(step.arguments["axis"], step) is level.axis:
-            yield _prefetch(step, nest, level, writer)
+def lookaheads(
+    state: State, nests: Mapping[Hashable, Nest], log: ReadLog
+) -> dict[Level, list[Lookahead]]:
+    """What to prefetch at the top of each loop."""
+    found: dict[Level, list[Lookahead]] = {}
+    for nest in nests.values():
+        for step in nest.stage.asked(Prefetch):
+            level = nest.levels[nest.stage.leaf(step.axis, step).key]
+            found.setdefault(level, []).append(_lookahead(step, level, state, nests, log))
+    return found
 
 
-def _prefetch(step: Step, nest: Nest, level: Level, writer: LoopWriter) -> ir.Stmt:
-    ctx, loop = writer.ctx, level.loop
-    tensor = ctx.state.current(step.arguments["source"])
+def _lookahead(
+    step: Prefetch, level: Level, state: State, nests: Mapping[Hashable, Nest], log: ReadLog
+) -> Lookahead:
+    loop, tensor = level.loop, state.current(step.source)
     assert tensor is not None
-    reads = [read for read in writer.log[tensor] if level.scope.contains(read.scope)]
-    producer = ctx.state.producer(tensor)
+    reads = [read for read in log[tensor] if level.scope.contains(read.scope)]
+    producer = state.producer(tensor)
     if not reads:
         problem = f"nothing in the loop {loop.var.name} reads {tensor.name}."
         raise refusal(step, problem, "Prefetch in a loop of a stage that reads it.")
-    if producer and (producer.is_inlined or level.scope.contains(ctx.nests[producer.key].at)):
+    if producer and (producer.is_inlined or level.scope.contains(nests[producer.key].at)):
         raise refusal(
             step,
             f"{tensor.name} is computed inside {loop.var.name}, so it cannot be fetched early.",
@@ -51,8 +57,8 @@ def _prefetch(step: Step, nest: Nest, level: Level, writer: LoopWriter) -> ir.St
     headers = level.scope.headers
     at = Scope(headers[: headers.index(loop) + 1], level.scope.facts)
     relaxations = [read.scope.seen_from(at, using_loads=True) for read in reads]
-    later = {loop.var: build.add(loop.var, step.arguments["offset"])}
-    origin = Origin(nest.name, (step,))
+    later = {loop.var: build.add(loop.var, step.offset)}
+    origin = Origin(loop.origin.tensor, (step,), f"prefetch {tensor.name}")
     loops: list[ir.For] = []
     indices: list[Expr] = []
     for dimension in range(tensor.ndim):
@@ -66,16 +72,14 @@ def _prefetch(step: Step, nest: Nest, level: Level, writer: LoopWriter) -> ir.St
         count = simplify(build.ceildiv(build.add(build.sub(last, first), 1), pace))
         loops.append(ir.For(ir.Var(f"line{dimension}"), build.ZERO, count, (), origin=origin))
         indices.append(simplify(build.add(first, build.mul(loops[-1].var, pace))))
-    place = writer.place(tensor, tuple(indices))
-    stmt: ir.Stmt = ir.Prefetch(place.buffer, place.indices, origin=origin)
     lines = 1.0
-    for line in reversed(loops):
+    for position, line in reversed(list(enumerate(loops))):
         lines *= build.as_int(line.stop) or inf
-        kind = ir.LoopKind.UNROLLED if 0 < lines <= _MOST_UNROLLED_LINES else line.kind
-        stmt = replace(line, body=(stmt,), kind=kind)
-    return stmt
+        if 0 < lines <= _MOST_UNROLLED_LINES:
+            loops[position] = replace(line, kind=ir.LoopKind.UNROLLED)
+    return Lookahead(tensor, origin, tuple(loops), tuple(indices))
 
 
-def _unpredictable(step: Step) -> Exception:
-    problem = f"which part of {step.arguments['source'].name} is read depends on data."
+def _unpredictable(step: Prefetch) -> Exception:
+    problem = f"which part of {step.source.name} is read depends on data."
     return refusal(step, problem, "Prefetch the tensor that holds the indices, or drop the step.")

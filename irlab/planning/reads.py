@@ -9,22 +9,27 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
-from irlab import ir, limits
+from irlab import ir
 from irlab.arith import Facts, simplify
 from irlab.definition.tensor import Tensor
 from irlab.errors import BoundsError
 from irlab.ir import Expr, Origin, build
 from irlab.ir.visit import substitute
-from irlab.planning.context import Context
+from irlab.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_NODES
+from irlab.planning.inlining import check_inlining, formula_at, refuse_inlining
+from irlab.planning.plan import CheckedIndex
 from irlab.planning.regions import Read
+from irlab.planning.request import Request
 from irlab.planning.scope import Scope
 from irlab.planning.witness import failing_corner, overall_box
-from irlab.remarks import explain
+from irlab.recursion import recursive
+from irlab.refusals import refusal
+from irlab.schedule.call import Call
 from irlab.schedule.state import StageState
-from irlab.schedule.step import Step, refusal
+from irlab.schedule.steps.placement.keep_shape import KeepShape
 
 #: Every read so far, by the tensor that is read.
 ReadLog = defaultdict[Tensor, list[Read]]
@@ -35,7 +40,7 @@ class Padding(NamedTuple):
 
     var: ir.Var
     real: Expr
-    step: Step
+    step: Call
 
 
 @dataclass(frozen=True)
@@ -56,12 +61,14 @@ class _Site:
 class Reader:
     """Works through the expressions of one stage."""
 
-    ctx: Context
+    request: Request
+    facts: Facts
     stage: StageState
     log: ReadLog
     #: The variable of each of the stage's own axes.
-    roots: dict[ir.Var, Expr]
-    padding: list[Padding]
+    roots: dict[ir.Var, Expr] = field(default_factory=dict)
+    padding: list[Padding] = field(default_factory=list)
+    checked_indices: list[CheckedIndex] = field(default_factory=list)
     _checks: dict[Expr, ir.Check] = field(default_factory=dict)
     _done: dict[tuple[Expr, tuple[Expr, ...]], Expr] = field(default_factory=dict)
 
@@ -71,58 +78,46 @@ class Reader:
         """`exprs` as they are evaluated in `scope`, and the checks that must come first."""
         self._checks, self._done = {}, {}
         site = _Site(scope, reduce(Facts.assuming, conds, scope.facts), conds)
-        results = [self._visit(substitute(expr, self.roots), site, 0) for expr in exprs]
+        check_inlining(exprs, self.stage, self.request.state)
+        results = [self._visit(substitute(expr, self.roots), site) for expr in exprs]
         return results, list(self._checks.values())
 
-    def _visit(self, expr: Expr, site: _Site, depth: int) -> Expr:
+    def _visit(self, expr: Expr, site: _Site) -> Expr:
         if not expr.reads:
             return expr
         key = expr, site.conds
         if key not in self._done:
-            self._done[key] = result = self._expand(expr, site, depth + 1)
-            self._require_small(result.size, result.depth)
+            self._done[key] = result = self._expand(expr, site)
+            if result.depth > MAX_EXPRESSION_DEPTH or len(self._done) > MAX_EXPRESSION_NODES:
+                refuse_inlining(self.stage, self.request.state)
         return self._done[key]
 
-    def _expand(self, expr: Expr, site: _Site, depth: int) -> Expr:
-        self._require_small(len(self._done), depth)
+    @recursive
+    def _expand(self, expr: Expr, site: _Site) -> Expr:
         if isinstance(expr, ir.Select):
-            cond = simplify(self._visit(expr.cond, site, depth), site.facts)
+            cond = simplify(self._visit(expr.cond, site), site.facts)
             if isinstance(cond, ir.Const):
-                return self._visit(expr.then if cond.value else expr.otherwise, site, depth)
-            then = self._visit(expr.then, site.under(cond), depth)
-            otherwise = self._visit(expr.otherwise, site.under(build.negate(cond)), depth)
+                return self._visit(expr.then if cond.value else expr.otherwise, site)
+            then = self._visit(expr.then, site.under(cond))
+            otherwise = self._visit(expr.otherwise, site.under(build.negate(cond)))
             return build.select(cond, then, otherwise)
-        children = [self._visit(child, site, depth) for child in expr.children]
+        children = [self._visit(child, site) for child in expr.children]
         if isinstance(expr, ir.Load) and isinstance(expr.buffer, Tensor):
-            for index in children:  # down a chain of inlined stages, an index can double each time
-                self._require_small(index.size, index.depth)
-            return self._load(expr.buffer, tuple(map(simplify, children)), site, depth)
+            return self._load(expr.buffer, tuple(map(simplify, children)), site)
         return build.rebuild(expr, children)
 
-    def _require_small(self, size: int, depth: int) -> None:
-        if size <= limits.MAX_EXPRESSION_NODES and depth <= limits.MAX_EXPRESSION_DEPTH:
-            return
-        inlined = [stage for stage in self.ctx.state.stages.values() if stage.is_inlined]
-        if inlined:
-            raise refusal(
-                inlined[len(inlined) // 2].placement,
-                f"inlining makes {self.stage.name}'s formula pass the limit of "
-                f"{limits.MAX_EXPRESSION_DEPTH} levels or {limits.MAX_EXPRESSION_NODES} nodes.",
-                "Store some of the stages, with compute_at or compute_root.",
-            )
-
-    def _load(self, tensor: Tensor, indices: tuple[Expr, ...], site: _Site, depth: int) -> Expr:
+    def _load(self, tensor: Tensor, indices: tuple[Expr, ...], site: _Site) -> Expr:
         padded = [self._keep_in_range(tensor, n, index, site) for n, index in enumerate(indices)]
         real = build.all_of(padded)
         if real is not build.TRUE:
             site = site.under(real)
-        self.log[tensor].append(Read(self.ctx.name(self.stage), indices, site.scope, site.conds))
+        self.log[tensor].append(
+            Read(self.request.name(self.stage), indices, site.scope, site.conds)
+        )
         value: Expr = ir.Load(tensor, indices)
-        producer = self.ctx.state.producer(tensor)
+        producer = self.request.state.producer(tensor)
         if producer is not None and producer.is_inlined:
-            op = producer.op
-            at = {axis.node: index for axis, index in zip(op.axis, indices, strict=True)}
-            value = self._visit(substitute(op.values[op.outputs.index(tensor)], at), site, depth)
+            value = self._visit(formula_at(producer, tensor, indices), site)
         return build.select(real, value, build.const(0, value.type))
 
     def _keep_in_range(self, tensor: Tensor, dimension: int, index: Expr, site: _Site) -> Expr:
@@ -130,15 +125,15 @@ class Reader:
         extent = tensor.extents[dimension]
         sides = build.at_most(0, index), build.less(index, extent)
         in_range = build.all_of(side for side in sides if not site.facts.proves(side))
-        if in_range is not build.TRUE and self.ctx.buffers.get(tensor, tensor).broadcast:
+        if in_range is not build.TRUE and self.request.stretches(tensor):
             in_range = build.any_of([build.equal(extent, 1), in_range])
         if in_range is build.TRUE:
             return in_range
-        name = self.ctx.names[tensor]
+        name = self.request.names[tensor]
         for padding in self.padding:
             if padding.var in self._depended_on(in_range, *site.conds):
                 real = site.facts.assuming(build.all_of(p.real for p in self.padding))
-                if real.proves(in_range) and not self.ctx.is_argument(tensor):
+                if real.proves(in_range) and not self.request.is_argument(tensor):
                     return in_range
                 raise refusal(
                     padding.step,
@@ -147,7 +142,7 @@ class Reader:
                     f'Use tail="auto" or "mask", or read a copy of {name} (cache_read).',
                 )
         self._refuse_if_certain(tensor, dimension, index, in_range, site)
-        if self.ctx.checked:
+        if self.request.checked:
             self._check(tensor, dimension, index, extent, in_range, site)
         return build.TRUE
 
@@ -167,19 +162,15 @@ class Reader:
     ) -> None:
         for earlier in reversed(site.pending):
             cond = build.select(earlier, cond, build.TRUE)
-        reader, name, label = (
-            self.ctx.name(self.stage),
-            self.ctx.names[tensor],
-            self.ctx.labels.label,
-        )
+        reader, label = self.request.name(self.stage), self.request.labels.label
         reads = f"{label(self.stage.op.outputs[0])} reads {label(tensor)} at index "
         advice = f". The index is `{_brief(index)}`: check the arrays and sizes it comes from."
         message = reads, index, f" of axis {dimension}, whose extent is ", extent, advice
-        self._checks.setdefault(cond, ir.Check(cond, "bounds", message, origin=Origin(reader)))
+        origin = Origin(reader, role=f"check {self.request.names[tensor]}")
+        self._checks.setdefault(cond, ir.Check(cond, "bounds", message, origin=origin))
         loaded = {x.node for x in self.stage.op.reduce_axis if x.start.reads or x.stop.reads}
         from_data = index.reads or any(self.roots[var] in index.uses for var in loaded)
-        details = reader, name, index, extent, from_data
-        self.ctx.remarks.later(partial(explain.checked, self.ctx, *details))
+        self.checked_indices.append(CheckedIndex(tensor, index, extent, from_data))
 
     def _refuse_if_certain(
         self, tensor: Tensor, dimension: int, index: Expr, in_range: Expr, site: _Site
@@ -189,17 +180,18 @@ class Reader:
         happens = substitute(build.all_of([*limits_hold, *site.conds]), self.roots)
         if in_range.reads or happens.reads:
             return
-        box = overall_box(self.stage, self.roots, site.scope, self.ctx.facts)
-        point = None if box is None else failing_corner(box, happens, in_range, self.ctx.facts)
+        box = overall_box(self.stage, self.roots, site.scope, self.facts)
+        point = None if box is None else failing_corner(box, happens, in_range, self.facts)
         if point is None:
             return
         where = ", ".join(f"{v.name} = {simplify(point[v])}" for v in point if v in index.uses)
+        reader, name = self.request.name(self.stage), self.request.names[tensor]
         raise BoundsError(
-            f"{self.ctx.name(self.stage)} reads {self.ctx.names[tensor]} out of range: the index "
-            f"`{_brief(index)}` is {simplify(substitute(index, point))}{where and ' at ' + where}, "
-            f"but axis {dimension} has extent {tensor.extents[dimension]}.",
+            f"{reader} reads {name} out of range: the index `{_brief(index)}` is "
+            f"{simplify(substitute(index, point))}{where and ' at ' + where}, but axis {dimension} "
+            f"has extent {tensor.extents[dimension]}.",
             "Shrink the computed shape, pad the input, or guard the read with te.if_then_else.",
-            next(iter(self.stage.asked("keep_shape")), None),
+            next(iter(self.stage.asked(KeepShape)), None),
         )
 
 

@@ -1,33 +1,32 @@
-"""Remarks: the decisions of the passes, each with its causes and the edits that would undo it."""
+"""Remarks: the decisions of lowering, each with its causes and the edits that would undo it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from irlab.definition.display import Displayed
 from irlab.errors import Error
+from irlab.remarks.repairs import Repair
 from irlab.schedule.front import Schedule
 from irlab.schedule.step import Step
 
-#: Lowers the same arguments under other steps, and gives that schedule and its remarks.
-Relower = Callable[[Sequence[Step]], tuple[Schedule, list["Remark"]]]
+#: Lowers the same arguments with a repair made, and gives that schedule and its remarks.
+Relower = Callable[[Repair], tuple[Schedule, list["Remark"]]]
 
 
-class Repair(NamedTuple):
-    """An edit worth trying: put `new` in place of `old`. Either may be None."""
+class Finding(NamedTuple):
+    """A remark in words, with the edits worth trying. `subject` tells apart two of one kind."""
 
-    title: str
-    old: Step | None
-    new: Step | None
-
-    def edit(self, steps: Sequence[Step]) -> list[Step]:
-        edited = [self.new if step is self.old else step for step in steps]
-        if self.old is None:
-            edited.append(self.new)
-        return [step for step in edited if step is not None]
+    kind: str
+    tensor: str
+    chain: Sequence[str]
+    step: object = None
+    repairs: Sequence[Repair] = ()
+    subject: Hashable = None
+    buffer: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +57,6 @@ class Remark(Displayed):
     buffer: str | None
     _subject: Hashable
     _repairs: tuple[Repair, ...]
-    _steps: tuple[Step, ...]
     _relower: Relower
 
     @property
@@ -77,7 +75,7 @@ class Remark(Displayed):
         fixes = []
         for repair in self._repairs:
             try:
-                schedule, remarks = self._relower(repair.edit(self._steps))
+                schedule, remarks = self._relower(repair)
             except Error:
                 continue
             if all(remark._identity != self._identity for remark in remarks):
@@ -86,44 +84,3 @@ class Remark(Displayed):
 
     def __repr__(self) -> str:
         return f"[{self.kind}] {self.message}"
-
-
-class Remarks:
-    """Collects the remarks of one lowering. A pass that copies code may say a thing twice."""
-
-    def __init__(self, steps: Sequence[Step], relower: Relower) -> None:
-        self._steps = tuple(steps)
-        self._relower = relower
-        self._found: dict[Hashable, Remark] = {}
-        self._postponed: list[tuple[str, Callable[[], None]]] = []
-        #: The stage of lowering that is running.
-        self.snapshot = ""
-
-    def add(
-        self,
-        kind: str,
-        stage: str,
-        chain: Iterable[str],
-        step: object = None,
-        repairs: Iterable[Repair] = (),
-        subject: Hashable = None,
-        buffer: str | None = None,
-    ) -> None:
-        cause = step if isinstance(step, Step) else None
-        details = subject, tuple(repairs), self._steps, self._relower
-        remark = Remark(kind, stage, cause, tuple(chain), self.snapshot, buffer, *details)
-        self._found.setdefault(remark._identity, remark)
-
-    def later(self, explain: Callable[[], None]) -> None:
-        """Put off wording and analysis that compiling does not need, until someone looks."""
-        self._postponed.append((self.snapshot, explain))
-
-    def find(self, kind: str, stage: str) -> list[Remark]:
-        """The remarks of one kind that have been added for a tensor."""
-        return [r for r in self._found.values() if (r.kind, r.stage) == (kind, stage)]
-
-    def all(self) -> list[Remark]:
-        while self._postponed:
-            self.snapshot, explain = self._postponed.pop(0)
-            explain()
-        return list(self._found.values())

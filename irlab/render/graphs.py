@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 from irlab import ir
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import Tensor
 from irlab.driver.lower import Lowering
 from irlab.ir.names import quoted
-from irlab.planning.context import Context
 from irlab.render.dot import Graph, GraphBuilder
 from irlab.render.links import Links, line_token
 from irlab.render.subject import Subject
@@ -76,7 +76,7 @@ def _axes(subject: Subject) -> Graph:
     return drawing.finish()
 
 
-def _stage_axes(drawing: GraphBuilder, stage: StageState, ctx: Context, links: Links) -> None:
+def _stage_axes(drawing: GraphBuilder, stage: StageState, ctx: Any, links: Links) -> None:
     """The extents are those that bound inference chose, not those declared."""
     name, nest = ctx.name(stage), ctx.nests.get(stage.key)
     tensor, loops = links.tensor(name), {leaf.key for leaf in stage.leaves}

@@ -2,40 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
+from uuid import uuid4
 
-from irlab.definition.axes import Axis, ThreadAxis
+from irlab.definition.axes import Axis
 from irlab.definition.display import Displayed
-from irlab.definition.intrinsics import TensorIntrin
 from irlab.definition.tensor import ComputeOp, Operation, Tensor
 from irlab.errors import ScheduleError
+from irlab.schedule.call import StandsForTensor, tensor_of
 from irlab.schedule.labels import explained
+from irlab.schedule.methods import schedule_method, stage_method
 from irlab.schedule.passes import Pass
-from irlab.schedule.replay import apply_step, replay
+from irlab.schedule.replay import replay
 from irlab.schedule.source import schedule_source
 from irlab.schedule.state import StageState, State
 from irlab.schedule.step import Step
+from irlab.schedule.steps.add_pass import AddPass
+from irlab.schedule.steps.caches.cache_read import CacheRead
+from irlab.schedule.steps.caches.cache_write import CacheWrite
+from irlab.schedule.steps.caches.prefetch import Prefetch
+from irlab.schedule.steps.caches.storage_align import StorageAlign
+from irlab.schedule.steps.caches.stream import Stream
+from irlab.schedule.steps.loops.bind import Bind
+from irlab.schedule.steps.loops.fuse import Fuse
+from irlab.schedule.steps.loops.parallel import Parallel
+from irlab.schedule.steps.loops.reorder import Reorder
+from irlab.schedule.steps.loops.split import Split
+from irlab.schedule.steps.loops.tensorize import Tensorize
+from irlab.schedule.steps.loops.tile import Tile
+from irlab.schedule.steps.loops.unroll import Unroll
+from irlab.schedule.steps.loops.vectorize import Vectorize
+from irlab.schedule.steps.placement.compute_at import ComputeAt
+from irlab.schedule.steps.placement.compute_inline import ComputeInline
+from irlab.schedule.steps.placement.compute_root import ComputeRoot
+from irlab.schedule.steps.placement.keep_shape import KeepShape
+from irlab.schedule.steps.reductions.rfactor import Rfactor
+from irlab.schedule.steps.reductions.tile_reduction import TileReduction
 
 
 def create_schedule(ops: Operation | Tensor | Sequence[Operation | Tensor]) -> Schedule:
     """A schedule, with no steps yet, for one output or a list of them."""
     given = list(ops) if isinstance(ops, list | tuple) else [ops]
-    outputs = [x.op for x in map(_tensor_of, given) if isinstance(x, Tensor)]
+    outputs = [x.op for x in map(tensor_of, given) if isinstance(x, Tensor)]
     if not given or sum(isinstance(op, ComputeOp) for op in outputs) < len(given):
         raise ScheduleError(
             f"create_schedule needs what te.compute made, not {ops!r}.",
             "Write te.create_schedule(B.op).",
         )
-    return Schedule(State.unscheduled(tuple(dict.fromkeys(outputs))))
+    s = Schedule(State.unscheduled(tuple(dict.fromkeys(outputs))))
+    s._last_key = s._state.outputs
+    return s
 
 
 class Schedule(Displayed):
     """A list of steps for one computation. `s[T]` is the stage that computes `T`."""
 
+    cache_read = schedule_method(CacheRead)
+    cache_write = schedule_method(CacheWrite)
+    rfactor = schedule_method(Rfactor)
+    tile_reduction = schedule_method(TileReduction)
+
     def __init__(self, state: State, steps: Iterable[Step] = ()) -> None:
         self._state = state
         self._steps = list(steps)
+        # A list that was edited, or has had steps left out, must not meet their keys again.
+        self._last_key: Hashable = uuid4()
 
     @property
     def steps(self) -> list[Step]:
@@ -53,7 +86,7 @@ class Schedule(Displayed):
         return [Stage(self, stage.op.outputs[0]) for stage in self._state.stages.values()]
 
     def __getitem__(self, tensor: Tensor | Operation) -> Stage:
-        found = _tensor_of(tensor)
+        found = tensor_of(tensor)
         if not isinstance(found, Tensor) or self._state.producer(found) is None:
             problem, hint = self._state.why_no_stage(found)
             error = ScheduleError(f"There is no such stage: {problem}", hint)
@@ -77,53 +110,21 @@ class Schedule(Displayed):
                 raise ScheduleError(outcome.reason, step=outcome.step)
         return Schedule(state, steps)
 
-    def _record(self, method: str, tensor: object, **arguments: object) -> Any:
+    def _take(self, step: Step) -> Any:
         """Apply a step and keep it. A refused step leaves the schedule as it was."""
-        subject = _tensor_of(tensor)
-        if not isinstance(subject, Tensor):
-            raise ScheduleError(f"{method} needs a tensor, not {tensor!r}.")
-        step = Step(method, subject, arguments)
+        # Two schedules that were written alike get the same keys, and so have equal steps.
+        step = replace(step, key=hash((self._last_key, step.meaning())))
         try:
-            self._state, results = apply_step(self._state, step)
+            self._state, results = step.apply(self._state)
         except ScheduleError as error:
             raise explained(error, self._state, *step.handles()) from None
         object.__setattr__(step, "results", results)  # known only now that it has run
         self._steps.append(step)
-        return results[0] if len(results) == 1 else results
+        self._last_key = step.key
+        return results[0] if len(results) == 1 else results or None
 
-    def cache_read(self, tensor: Tensor, scope: str, readers: object) -> Any:
-        """Copy `tensor` into a new one, named after `scope`, which `readers` then read."""
-        listed = readers if isinstance(readers, list | tuple) else [readers]
-        return self._record(
-            "cache_read", tensor, scope=scope, readers=list(map(_tensor_of, listed))
-        )
-
-    def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
-        """Compute into a new tensor, named after `scope`, and copy that into `tensor`."""
-        return self._record_on_all("cache_write", tensor, scope=scope)
-
-    def rfactor(self, tensor: Tensor | Sequence[Tensor], axis: Axis, factor_axis: int = 0) -> Any:
-        """Keep a partial result for each value of the reduction loop `axis`, then merge them.
-
-        Returns the partial tensor; `factor_axis` is where its new dimension goes.
-        """
-        return self._record_on_all("rfactor", tensor, axis=axis, factor_axis=factor_axis)
-
-    def tile_reduction(
-        self,
-        tensor: Tensor | Sequence[Tensor],
-        axis: Axis,
-        tile_size: int | None = None,
-        num_threads: int | None = None,
-        strategy: str | None = None,
-    ) -> Any:
-        """MLIR's partial reduction. Returns the partial tensor, whose last dimension is new.
-
-        "outer_reduction" (with `tile_size`) has a slot for each position in a tile.
-        "outer_parallel" (with either size) has one for each chunk, and runs chunks in parallel.
-        """
-        options = {"tile_size": tile_size, "num_threads": num_threads, "strategy": strategy}
-        return self._record_on_all("tile_reduction", tensor, axis=axis, **options)
+    def _record(self, method: str, tensor: Tensor, **arguments: Any) -> Any:
+        return self._take({x.method: x for x in STEP_KINDS}[method](tensor, **arguments))
 
     def add_pass(self, lowering_pass: Pass) -> None:
         """Run a pass of your own during lowering. It shows as a stage, and toggles as a step."""
@@ -132,23 +133,43 @@ class Schedule(Displayed):
                 f"add_pass needs a pass, not {lowering_pass!r}.",
                 'Wrap the function: irlab.Pass("name", function, after="flatten").',
             )
-        self._record("add_pass", self._state.outputs[0], lowering_pass=lowering_pass)
+        self._take(AddPass(self._state.outputs[0].outputs[0], lowering_pass))
 
-    def _record_on_all(self, method: str, tensors: object, **arguments: object) -> Any:
-        """For steps that take all the tensors of a tuple compute, and return as many."""
-        listed = isinstance(tensors, list | tuple)
-        given: list[Any] = list(tensors) if isinstance(tensors, list | tuple) else [tensors]
-        if len({getattr(tensor, "op", None) for tensor in given}) != 1:
-            raise ScheduleError(f"{method} takes one tensor, or those of one tuple compute.")
-        made = self._record(method, given[0], **arguments)
-        return list(made) if isinstance(made, tuple) else [made] if listed else made
+    def _meaning(self) -> Hashable:
+        """Its steps, each referring to the results of earlier ones by their position."""
+        positions = {step.key: position for position, step in enumerate(self._steps)}
+        return self._state.outputs, tuple(step.meaning(positions.get) for step in self._steps)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the two take the same steps, in the same order, on the same computation."""
+        return isinstance(other, Schedule) and self._meaning() == other._meaning()
+
+    def __hash__(self) -> int:
+        return hash(self._state.outputs)  # the one part that never changes
 
     def __repr__(self) -> str:
         return "\n".join(schedule_source(self._state.outputs, self._steps))
 
 
-class Stage:
+class Stage(StandsForTensor):
     """The loops of one computed tensor, as `s[T]`."""
+
+    split: Callable[..., tuple[Axis, Axis]] = stage_method(Split)
+    tile: Callable[..., tuple[Axis, Axis, Axis, Axis]] = stage_method(Tile)
+    fuse: Callable[..., Axis] = stage_method(Fuse.called)
+    reorder = stage_method(Reorder.called)
+    vectorize = stage_method(Vectorize)
+    unroll = stage_method(Unroll)
+    parallel = stage_method(Parallel)
+    bind = stage_method(Bind.called)
+    tensorize = stage_method(Tensorize)
+    compute_at = stage_method(ComputeAt.called)
+    compute_inline = stage_method(ComputeInline)
+    compute_root = stage_method(ComputeRoot)
+    keep_shape = stage_method(KeepShape.called)
+    prefetch = stage_method(Prefetch.called)
+    storage_align = stage_method(StorageAlign)
+    stream = stage_method(Stream)
 
     def __init__(self, schedule: Schedule, tensor: Tensor) -> None:
         self._schedule = schedule
@@ -170,89 +191,17 @@ class Stage:
         """The loops, outermost first."""
         return list(self._current.leaves)
 
-    def _record(self, method: str, **arguments: object) -> Any:
-        return self._schedule._record(method, self._tensor, **arguments)
-
-    def split(
-        self, axis: Axis, factor: int | None = None, nparts: int | None = None, tail: str = "auto"
-    ) -> tuple[Axis, Axis]:
-        """Make two loops of one: `factor` is the inner extent, or `nparts` the outer.
-
-        `tail` is how a leftover is run: "auto", "guard", "mask", "peel", "round_up" or "shift".
-        """
-        outer, inner = self._record("split", axis=axis, factor=factor, nparts=nparts, tail=tail)
-        return outer, inner
-
-    def tile(
-        self, x: Axis, y: Axis, x_factor: int, y_factor: int, tail: str = "auto"
-    ) -> tuple[Axis, Axis, Axis, Axis]:
-        """Split two loops; returns them in their new order: x.outer, y.outer, x.inner, y.inner."""
-        a, b, c, d = self._record("tile", x=x, y=y, x_factor=x_factor, y_factor=y_factor, tail=tail)
-        return a, b, c, d
-
-    def fuse(self, *axes: Axis) -> Axis:
-        """Make one loop of several that are next to each other."""
-        fused: Axis = self._record("fuse", axes=axes)
-        return fused
-
-    def reorder(self, *axes: Axis) -> None:
-        """Put these loops in this order, outermost first. The others stay where they are."""
-        self._record("reorder", axes=axes)
-
-    def vectorize(self, axis: Axis) -> None:
-        """Run a loop of constant extent as one vector operation. It may be a reduction axis."""
-        self._record("vectorize", axis=axis)
-
-    def unroll(self, axis: Axis) -> None:
-        """Write a loop of constant extent out in full."""
-        self._record("unroll", axis=axis)
-
-    def parallel(self, axis: Axis) -> None:
-        """Share a loop's iterations among threads."""
-        self._record("parallel", axis=axis)
-
-    def bind(self, axis: Axis, thread_axis: ThreadAxis) -> None:
-        """Map a loop to a GPU's blocks or threads. On a CPU it stays a loop."""
-        self._record("bind", axis=axis, thread=thread_axis)
-
-    def prefetch(self, tensor: Tensor, axis: Axis, offset: int) -> None:
-        """In each iteration of `axis`, fetch the part of `tensor` needed `offset` iterations on."""
-        self._record("prefetch", source=tensor, axis=axis, offset=offset)
-
-    def tensorize(self, axis: Axis, intrin: TensorIntrin) -> None:
-        """Replace the loop `axis`, and those inside it, by an intrinsic that computes the same."""
-        self._record("tensorize", axis=axis, intrin=intrin)
-
-    def compute_at(self, parent: Stage, axis: Axis) -> None:
-        """Compute, inside the loop `axis` of `parent`, just what each iteration needs."""
-        self._record("compute_at", parent=_tensor_of(parent), axis=axis)
-
-    def compute_inline(self) -> None:
-        """Store nothing: compute each element where it is read."""
-        self._record("compute_inline")
-
-    def compute_root(self) -> None:
-        """Compute the tensor before its consumers start. This is the default."""
-        self._record("compute_root")
-
-    def keep_shape(self, *axes: Axis) -> None:
-        """Compute and allocate these axes (all, if none is named) at their declared extent."""
-        self._record("keep_shape", axes=axes)
-
-    def storage_align(self, axis: Axis, factor: int, offset: int) -> None:
-        """Pad storage so that the stride of `axis`, modulo `factor`, is `offset`."""
-        self._record("storage_align", axis=axis, factor=factor, offset=offset)
-
-    def stream(self) -> None:
-        """Store whole, aligned vectors past the cache: for a result too large to stay in it."""
-        self._record("stream")
+    def _take(self, step: Step) -> Any:
+        return self._schedule._take(step)
 
     def __repr__(self) -> str:
         return f"s[{self.op.name}]: loops {', '.join(axis.name for axis in self.leaf_iter_vars)}"
 
 
-def _tensor_of(thing: object) -> object:
-    """A stage or an operation stands for its first tensor."""
-    if isinstance(thing, Stage):
-        return thing._tensor
-    return thing.outputs[0] if isinstance(thing, Operation) else thing
+_tensor_of = tensor_of
+
+#: Every kind of step that the two classes above have a method for.
+STEP_KINDS: tuple[type[Step], ...] = (
+    *(x.kind for owner in (Stage, Schedule) for x in vars(owner).values() if hasattr(x, "kind")),
+    AddPass,
+)

@@ -10,7 +10,6 @@ from irlab.definition.tensor import ComputeOp, Tensor
 from irlab.errors import Error
 from irlab.ir.names import Names, identifier
 from irlab.ir.printer import ExprPrinter
-from irlab.limits import deep_recursion
 from irlab.schedule.state import State
 from irlab.schedule.step import Step
 
@@ -87,8 +86,7 @@ class Labels:
         printer = ExprPrinter()
         for read in op.input_tensors:
             printer.names.of(read, self._names.get(read, read.name))
-        with deep_recursion():
-            text = printer.text(op.values[op.outputs.index(tensor)])
+        text = printer.text(op.values[op.outputs.index(tensor)])
         if op.fold is not None:
             text = f"{op.fold.name}({text})"
         return f"`{text[:_LONGEST_FORMULA]}{'...' * (len(text) > _LONGEST_FORMULA)}`"

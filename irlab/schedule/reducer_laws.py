@@ -19,9 +19,9 @@ from irlab import ir
 from irlab.definition.reducers import Fold
 from irlab.ir import build
 from irlab.ir.visit import subexpressions, substitution
-from irlab.limits import deep_recursion
+from irlab.refusals import refusal
+from irlab.schedule.call import Call
 from irlab.schedule.state import StageState
-from irlab.schedule.step import Step, refusal
 
 _TRIALS = 120
 _EDGE_TRIALS = 100
@@ -42,7 +42,7 @@ class _Verdict(NamedTuple):
 _verdicts: WeakKeyDictionary[Fold, _Verdict] = WeakKeyDictionary()
 
 
-def regrouped(stage: StageState, step: Step) -> StageState:
+def regrouped(stage: StageState, step: Call) -> StageState:
     """`stage`, noting that `step` combines its terms in another order; refused if that matters."""
     if (fold := stage.op.fold) and (broken := _verdict(stage).broken_law):
         raise refusal(
@@ -54,7 +54,7 @@ def regrouped(stage: StageState, step: Step) -> StageState:
     return maybe_regrouped(stage, step)
 
 
-def maybe_regrouped(stage: StageState, step: Step) -> StageState:
+def maybe_regrouped(stage: StageState, step: Call) -> StageState:
     """The same note without the refusal, for a step whose order is its author's business."""
     steps = *stage.regrouped_by, step
     return replace(stage, regrouped_by=steps, nan_risk=_verdict(stage).nan_risk)
@@ -65,9 +65,8 @@ def _verdict(stage: StageState) -> _Verdict:
     if fold is None or fold.op is not None:
         return _Verdict()
     if fold not in _verdicts:
-        with deep_recursion():
-            broken = _broken_law(fold, terms)
-            _verdicts[fold] = _Verdict(broken) if broken else _at_the_edges(fold, terms)
+        broken = _broken_law(fold, terms)
+        _verdicts[fold] = _Verdict(broken) if broken else _at_the_edges(fold, terms)
     return _verdicts[fold]
 
 

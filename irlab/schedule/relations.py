@@ -9,11 +9,11 @@ from irlab.arith import Facts, simplify
 from irlab.definition.axes import Axis
 from irlab.ir import Expr, build
 from irlab.ir.stmt import Tail
-from irlab.schedule.step import Step
+from irlab.schedule.call import Call
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class SplitRelation:
     """`parent = outer * extent(inner) + inner`. Either `factor` or `nparts` is set."""
 
     parent: Axis
@@ -22,7 +22,7 @@ class Split:
     factor: int | None
     nparts: int | None
     tail: Tail
-    step: Step
+    step: Call
 
     @property
     def size(self) -> int:
@@ -39,12 +39,12 @@ class Split:
 
 
 @dataclass(frozen=True, eq=False)
-class Fuse:
+class FuseRelation:
     """`fused` counts through `parents` like the digits of a number."""
 
     parents: tuple[Axis, ...]
     fused: Axis
-    step: Step
+    step: Call
 
     @property
     def sources(self) -> tuple[Axis, ...]:
@@ -55,7 +55,7 @@ class Fuse:
         return (self.fused,)
 
 
-Relation = Split | Fuse
+Relation = SplitRelation | FuseRelation
 
 
 def split_extents(extent: Expr, factor: int | None, nparts: int | None) -> tuple[Expr, Expr]:
@@ -78,7 +78,7 @@ def loop_extents(
     extents = dict(root_extents)
     for relation in relations:
         sizes = [extents[source.key] for source in relation.sources]
-        if isinstance(relation, Split):
+        if isinstance(relation, SplitRelation):
             halves = split_extents(sizes[0], relation.factor, relation.nparts)
             extents[relation.outer.key], extents[relation.inner.key] = halves
         else:
@@ -102,3 +102,6 @@ def descendants(axis: Axis, relations: Sequence[Relation]) -> set[Hashable]:
         if any(source.key in keys for source in relation.sources):
             keys.update(made.key for made in relation.products)
     return keys
+
+
+Split = SplitRelation

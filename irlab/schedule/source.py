@@ -7,9 +7,10 @@ from collections.abc import Hashable, Iterable
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import Operation, producers_first
 from irlab.ir.names import Names, identifier
-from irlab.schedule.replay import apply_step
+from irlab.schedule.call import Definition, Handle
 from irlab.schedule.state import State
-from irlab.schedule.step import Definition, Handle, Step
+from irlab.schedule.step import Step
+from irlab.schedule.steps.placement.compute_at import ComputeAt
 
 
 def python_names() -> Names:
@@ -35,7 +36,7 @@ def schedule_source(
     state = State.unscheduled(outputs)
     bound: set[Hashable] = set()
     for step in steps:
-        owner = state.producer(step.arguments.get("parent", step.tensor))
+        owner = state.producer(step.parent if isinstance(step, ComputeAt) else step.tensor)
         needed = {handle.key for handle in step.handles() if isinstance(handle, Axis)}
         for field in ("axis", "reduce_axis") if owner else ():
             assert owner is not None
@@ -48,5 +49,5 @@ def schedule_source(
                 bound.update(axis.key for axis in axes)
         lines.append(step.python(lambda handle: variable(handle, names)))
         bound.update(result.key for result in step.results)
-        state, _ = apply_step(state, step)
+        state, _ = step.apply(state)
     return lines

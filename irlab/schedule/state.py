@@ -4,20 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import ComputeOp, Operation, Tensor, producers_first
-from irlab.ir import LoopKind
+from irlab.ir import LoopKind, build
+from irlab.refusals import refusal
+from irlab.schedule.call import Call
 from irlab.schedule.relations import Relation, descendants
-from irlab.schedule.step import Step, refusal
+
+_Kind = TypeVar("_Kind", bound=Call)
+_LONGEST_SHORT_LOOP = 64
+
+
+class Attachment(NamedTuple):
+    """The loop `axis` of the stage that computes `parent`."""
+
+    parent: Tensor
+    axis: Axis
 
 
 class Mark(NamedTuple):
     """How one loop runs, and the step that said so."""
 
     kind: LoopKind
-    step: Step
+    step: Call
     thread: str = ""
 
 
@@ -25,27 +37,28 @@ class Mark(NamedTuple):
 class StageState:
     """The schedule of one compute.
 
-    Steps that only ask for something are kept as they are, and read when lowering: `placement`
-    is the `compute_at` or `compute_inline` in force, and `requests` has the rest.
+    `placement` is the step that moved it from the root: to its `attachment` or, with none, into its
+    readers' formulas. `requests` are the steps that only ask something of planning.
     """
 
     op: ComputeOp
     leaves: tuple[Axis, ...]
     relations: tuple[Relation, ...] = ()
     marks: Mapping[Hashable, Mark] = field(default_factory=dict)
-    placement: Step | None = None
-    requests: tuple[Step, ...] = ()
+    placement: Call | None = None
+    attachment: Attachment | None = None
+    requests: tuple[Call, ...] = ()
     #: The step that made this stage, if it is not part of the definition.
-    made_by: Step | None = None
+    made_by: Call | None = None
     #: The steps that changed the order in which its terms are combined.
-    regrouped_by: tuple[Step, ...] = ()
+    regrouped_by: tuple[Call, ...] = ()
     #: In words, how another order could give NaN, if the law test found a way.
     nan_risk: str = ""
     #: Marks that a later step on the same loop replaced, each with that step.
-    overridden: tuple[tuple[Mark, Step], ...] = ()
+    overridden: tuple[tuple[Mark, Call], ...] = ()
 
     @staticmethod
-    def unscheduled(op: ComputeOp, made_by: Step | None = None) -> StageState:
+    def unscheduled(op: ComputeOp, made_by: Call | None = None) -> StageState:
         return StageState(op, op.axis + op.reduce_axis, made_by=made_by)
 
     @property
@@ -53,8 +66,13 @@ class StageState:
         return self.op.name
 
     @property
+    def tensor(self) -> Tensor:
+        """Its first output, which stands for it in a step."""
+        return self.op.outputs[0]
+
+    @property
     def key(self) -> Hashable:
-        return self.op.outputs[0].key
+        return self.tensor.key
 
     @property
     def roots(self) -> tuple[Axis, ...]:
@@ -62,18 +80,44 @@ class StageState:
 
     @property
     def is_inlined(self) -> bool:
-        return self.placement is not None and self.placement.method == "compute_inline"
+        return self.placement is not None and self.attachment is None
 
     @property
-    def vectorized_by(self) -> Step | None:
+    def loops(self) -> tuple[Axis, ...]:
+        """Its leaves, unless it is inlined and so has no loops."""
+        return () if self.is_inlined else self.leaves
+
+    @property
+    def unmarked(self) -> list[Axis]:
+        """The loops of which no step has said how they run."""
+        return [axis for axis in self.loops if axis.key not in self.marks]
+
+    @property
+    def short_loops(self) -> list[Axis]:
+        """Those of them whose extent is a small constant."""
+        return [
+            x for x in self.unmarked if 1 < (build.as_int(x.length) or 0) <= _LONGEST_SHORT_LOOP
+        ]
+
+    @property
+    def vectorized_by(self) -> Call | None:
         """The step that vectorizes one of its loops, if any does."""
         return next((x.step for x in self.marks.values() if x.kind is LoopKind.VECTORIZED), None)
 
-    def asked(self, method: str) -> list[Step]:
+    def asked(self, kind: type[_Kind]) -> list[_Kind]:
         """The requests of one kind, oldest first."""
-        return [step for step in self.requests if step.method == method]
+        return [step for step in self.requests if isinstance(step, kind)]
 
-    def position(self, axis: object, step: Step) -> int:
+    def marked(self, axis: Axis, mark: Mark) -> StageState:
+        """A loop runs in one way only, so the last step to mark it wins."""
+        stage = replace(self, marks={**self.marks, axis.key: mark})
+        if (old := self.marks.get(axis.key)) and old.kind is not mark.kind:
+            regrouped_by = tuple(step for step in self.regrouped_by if step is not old.step)
+            overridden = (*self.overridden, (old, mark.step))
+            return replace(stage, regrouped_by=regrouped_by, overridden=overridden)
+        return stage
+
+    def position(self, axis: object, step: Call) -> int:
         """Where `axis` is among the loops; `step` is refused if it is not one of them."""
         loops = f"The loops of {self.name} are {axis_names(self.leaves) or 'none'}."
         if not isinstance(axis, Axis):
@@ -90,10 +134,22 @@ class StageState:
                 )
         raise refusal(step, f"this {axis.name} is not an axis of {self.name}.", loops)
 
-    def leaf(self, axis: object, step: Step) -> Axis:
+    def unmarked_position(self, axis: object, step: Call) -> int:
+        """The same for a step that replaces the loop, and so would lose its mark."""
+        leaf = self.leaves[position := self.position(axis, step)]
+        if mark := self.marks.get(leaf.key):
+            raise refusal(
+                step,
+                f"`{mark.step}` has already said how {leaf.name} runs.",
+                f"Do the {step.method} first, then apply {mark.step.method} to a loop that it "
+                "makes.",
+            )
+        return position
+
+    def leaf(self, axis: object, step: Call) -> Axis:
         return self.leaves[self.position(axis, step)]
 
-    def dimension(self, axis: object, step: Step) -> int:
+    def dimension(self, axis: object, step: Call) -> int:
         """Which of the tensor's own axes `axis` is."""
         for dimension, root in enumerate(self.op.axis):
             if isinstance(axis, Axis) and root.key == axis.key:
@@ -131,11 +187,26 @@ class State:
 
     def current(self, tensor: Tensor) -> Tensor | None:
         """This replay's version of `tensor`."""
-        stage = self.producer(tensor)
-        candidates = self.inputs if stage is None else stage.op.outputs
-        return next((found for found in candidates if found.key == tensor.key), None)
+        if (stage := self.producer(tensor)) is None:
+            return self._inputs_by_key.get(tensor.key)
+        return next((found for found in stage.op.outputs if found.key == tensor.key), None)
 
-    def stage(self, tensor: object, step: Step) -> StageState:
+    @cached_property
+    def _inputs_by_key(self) -> dict[Hashable, Tensor]:
+        return {tensor.key: tensor for tensor in self.inputs}
+
+    def readers(self, stage: StageState) -> list[StageState]:
+        """The stages with loops that read `stage`, perhaps through inlined ones."""
+        keys, found = {tensor.key for tensor in stage.op.outputs}, []
+        for other in self.stages.values():
+            if any(tensor.key in keys for tensor in other.op.input_tensors):
+                if other.is_inlined:
+                    keys.update(tensor.key for tensor in other.op.outputs)
+                else:
+                    found.append(other)
+        return found
+
+    def stage(self, tensor: object, step: Call) -> StageState:
         """The stage that computes `tensor`; `step` is refused if there is none."""
         stage = self.producer(tensor) if isinstance(tensor, Tensor) else None
         if stage is None:
@@ -162,17 +233,5 @@ class State:
         return replace(self, stages={stage.key: stage for stage in ordered})
 
 
-#: What a step gives: the new state, and the axes or tensors that it returns.
-Applied = tuple[State, tuple[Axis | Tensor, ...]]
-
-
 def axis_names(axes: Iterable[Axis], between: str = ", ") -> str:
     return between.join(axis.name for axis in axes)
-
-
-def whole_number(step: Step, name: str, least: int = 1) -> int:
-    """The argument `name`, which must be an integer."""
-    value = step.arguments[name]
-    if not isinstance(value, int) or isinstance(value, bool) or not least <= value < 1 << 31:
-        raise refusal(step, f"{name} must be a whole number from {least} to 2**31 - 1.")
-    return value

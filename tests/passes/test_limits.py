@@ -57,12 +57,42 @@ def stencil_chain(stages):
     return te.create_schedule(tensors[-1].op), tensors
 
 
-def test_inlining_that_explodes_is_refused():
-    s, tensors = stencil_chain(40)
+def inlined(tensors):
+    s = te.create_schedule(tensors[-1].op)
     for tensor in tensors[1:-1]:
         s[tensor].compute_inline()
+    return s, [tensors[0], tensors[-1]]
+
+
+def test_an_inlined_element_that_is_read_again_and_again_is_one_value():
+    a = want = np.arange(44, dtype="int32")
+    for _ in range(40):
+        want = want[:-1] + want[1:]
+    np.testing.assert_array_equal(irlab.build(*inlined(stencil_chain(40)[1]))(a), want)
+
+
+def test_inlining_that_explodes_is_refused():
+    tensors = [te.placeholder((64,), name="A")]
+    for n in range(30):
+        x = tensors[-1]
+        blur = te.compute((64,), lambda i, x=x: x[te.max(i - 1, 0)] + x[te.min(i + 1, 63)], f"T{n}")
+        tensors.append(blur)
     with pytest.raises(irlab.ScheduleError, match=r"compute_inline.*limit"):
-        irlab.lower(s, [tensors[0], tensors[-1]])
+        irlab.lower(*inlined(tensors))
+
+
+def additions(count):
+    tensors = [te.placeholder((4,), name="A")]
+    for n in range(count):
+        tensors.append(te.compute((4,), lambda i: tensors[-1][i] + 1, name=f"T{n}"))
+    return inlined(tensors)
+
+
+def test_an_inlined_stage_adds_only_its_own_depth():
+    count = limits.MAX_EXPRESSION_DEPTH - 2
+    assert irlab.build(*additions(count))(np.zeros(4, "float32")).tolist() == [count] * 4
+    with pytest.raises(irlab.ScheduleError, match=r"compute_inline.*limit of 1000 levels"):
+        irlab.lower(*additions(count + 1))
 
 
 def test_a_long_chain_of_stages_compiles():
@@ -77,16 +107,12 @@ def inlined_shuffles(stages):
     tensors = [te.placeholder((24,), "int32", name="A")]
     for n in range(stages):
         tensors.append(te.compute((24,), lambda i: tensors[-1][i % 4 * 6 + i // 4], name=f"T{n}"))
-    s = te.create_schedule(tensors[-1].op)
-    for tensor in tensors[1:-1]:
-        s[tensor].compute_inline()
-    return s, [tensors[0], tensors[-1]]
+    return inlined(tensors)
 
 
-def test_an_index_that_doubles_with_each_inlined_stage_is_right_or_refused():
+@pytest.mark.parametrize("stages", [10, 60])
+def test_an_index_that_each_inlined_stage_uses_twice_is_one_value(stages):
     a = want = np.arange(24, dtype="int32")
-    for _ in range(10):
+    for _ in range(stages):
         want = want.reshape(4, 6).T.ravel()
-    np.testing.assert_array_equal(irlab.build(*inlined_shuffles(10))(a), want)
-    with pytest.raises(irlab.ScheduleError, match=r"compute_inline.*limit"):
-        irlab.lower(*inlined_shuffles(60))
+    np.testing.assert_array_equal(irlab.build(*inlined_shuffles(stages))(a), want)

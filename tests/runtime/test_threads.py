@@ -67,9 +67,7 @@ def test_threads_can_compile_at_the_same_time():
         assert list(threads.map(double_of, range(24))) == list(range(0, 48, 2))
 
 
-def test_iterations_really_run_at_the_same_time_and_again_after_fork():
-    passes(
-        """
+MEETING = """
         import ctypes, os, time
         def meeting():
             barrier = threading.Barrier(3)
@@ -81,7 +79,17 @@ def test_iterations_really_run_at_the_same_time_and_again_after_fork():
         assert meeting()
         time.sleep(0.2)  # the workers fall asleep
         assert meeting()
+"""
 
+
+def test_iterations_really_run_at_the_same_time():
+    passes(MEETING + '        print("ok")', IRLAB_NUM_THREADS="3")
+
+
+def test_a_child_of_fork_starts_a_pool_of_its_own():
+    passes(
+        MEETING
+        + """
         if not hasattr(os, "fork"):
             raise SystemExit(print("ok"))
 

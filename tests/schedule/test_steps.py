@@ -1,6 +1,7 @@
 """Steps as data: recording, refusing, replaying, and printing as Python."""
 
 import copy
+import inspect
 import pickle
 
 import numpy as np
@@ -138,3 +139,61 @@ def test_an_edit_takes_whatever_the_step_itself_takes():
     s[B].split(i, factor=5)
     state, _ = replay(tuple(s.outputs), [s.steps[0].edited(factor=np.int64(4))])
     assert [leaf.dom.extent for leaf in state.producer(B).leaves] == [3, 4, 20]
+
+
+def factored(B, factor=4):
+    s = te.create_schedule(B.op)
+    partial = s.rfactor(B, s[B].split(B.op.reduce_axis[0], factor=factor)[1])
+    s[partial].vectorize(partial.op.axis[0])
+    return s
+
+
+def test_schedules_that_take_the_same_steps_are_equal():
+    B = row_sum()[3]
+    s, twin, other = factored(B), factored(B), factored(B, 8)
+    assert s == twin == s.copy() != other
+    assert s.steps == twin.steps != other.steps
+    assert len({s, twin, other}) == 2
+    assert s != factored(row_sum()[3])
+    assert s._with_steps([s.steps[0].edited(factor=8), *s.steps[1:]]) == other
+    twin[B].unroll(twin[B].op.axis[0])
+    assert s != twin
+
+
+def test_schedules_differ_if_they_mark_different_tensors_of_one_name():
+    B = row_sum()[3]
+
+    def marking(which):
+        s = te.create_schedule(B.op)
+        cache = [s.cache_write(B, "local"), s.cache_write(B, "local")][which]
+        s[cache].unroll(s[cache].op.axis[0])
+        return s
+
+    assert marking(0) == marking(0) != marking(1)
+    assert marking(0).steps != marking(1).steps
+
+
+def test_an_axis_of_a_different_split_is_refused():
+    s, _, _, B, i, _ = row_sum()
+    other = te.create_schedule(B.op)
+    s[B].split(i, factor=4)
+    with pytest.raises(irlab.ScheduleError, match=r"this i\.inner is not an axis of B"):
+        s[B].unroll(other[B].split(i, factor=6)[1])
+
+
+def test_splitting_and_fusing_in_turns_keeps_names_short():
+    s, A, _, B, axis, _ = row_sum()
+    for _ in range(30):
+        axis = s[B].fuse(*s[B].split(axis, factor=4))
+    assert len(axis.name) < 200
+    assert irlab.check(s, [A, B]).ok
+
+
+def test_methods_show_their_parameters_and_help():
+    s, _, _, B, i, _ = row_sum()
+    assert list(inspect.signature(s[B].split).parameters) == ["axis", "factor", "nparts", "tail"]
+    assert list(inspect.signature(s[B].prefetch).parameters) == ["tensor", "axis", "offset"]
+    assert list(inspect.signature(s.rfactor).parameters) == ["tensor", "axis", "factor_axis"]
+    assert "Make two loops of one" in s[B].split.__doc__
+    s[B].bind(axis=i, thread_axis=te.thread_axis("blockIdx.x"))
+    assert s.cache_write(tensor=B, scope="local").name == "B.local"

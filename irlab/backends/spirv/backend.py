@@ -7,8 +7,7 @@ import json
 from irlab.backends.base import Backend, Exported, Listing
 from irlab.backends.spirv.kernel import Shader, emit_shader
 from irlab.backends.spirv.loader.vulkan import LoadedShader
-from irlab.backends.spirv.threads import gpu_passes
-from irlab.passes.pipeline import CPU_PASSES
+from irlab.backends.spirv.pipeline import SPIRV_PASSES
 
 
 def _export(shader: Shader) -> Exported:
@@ -23,7 +22,7 @@ def _export(shader: Shader) -> Exported:
 BACKEND = Backend[Shader](
     name="spirv",
     default_target="spirv",
-    passes=gpu_passes(CPU_PASSES),
+    passes=SPIRV_PASSES,
     emit=lambda function, _target, _externs: emit_shader(function),
     load=LoadedShader,
     listings={"asm": Listing("SPIR-V", "ssa", lambda shader: shader.module.text())},

@@ -21,14 +21,17 @@ from irlab.arith import Facts, simplify
 from irlab.ir import Body, Expr, build
 from irlab.ir.access import index_pattern
 from irlab.ir.visit import expressions, loads, map_bodies, map_expressions, statements
-from irlab.planning.context import Context
+from irlab.passes.base import Context, lowering_pass
+from irlab.passes.events import LaterNotes, Note
+from irlab.recursion import recursive
 
 _WIDTHS = (4, 2)
 
 
+@lowering_pass("legalize", "What the target lacks is rewritten in terms of what it has.")
 def legalize(function: ir.Function, ctx: Context) -> ir.Function:
     legalizer = _Legalizer(function.body, ctx.facts)
-    ctx.remarks.later(partial(_explain, function, legalizer, ctx))
+    ctx.report(LaterNotes(partial(_notes, function, legalizer)))
     return replace(function, body=legalizer.body(function.body))
 
 
@@ -132,6 +135,7 @@ class _Legalizer:
             self.done[key] = self._piece(*key)
         return self.done[key]
 
+    @recursive
     def _piece(self, expr: Expr, lanes: range) -> Expr:
         match expr:
             case ir.Var() if expr.type.lanes > 1:
@@ -189,18 +193,15 @@ class _Legalizer:
         return reduce(combine, [x if x.type.lanes == 1 else ir.Horizontal(op, x) for x in totals])
 
 
-def _explain(function: ir.Function, legalizer: _Legalizer, ctx: Context) -> None:
+def _notes(function: ir.Function, legalizer: _Legalizer) -> Iterator[Note]:
     buffers = {buffer.name: buffer for buffer in legalizer.widths}
     for access in list_accesses(function):
         if access.lanes == 1:
             continue
         width = legalizer.width(buffers[access.buffer], access.index, access.mask)
         if chain := _what_became_of(access, width, legalizer.alignment(access.index)):
-            name = access.statement.origin.tensor
-            steps = access.statement.origin.steps
-            step = next((x for x in steps if getattr(x, "method", "") == "vectorize"), None)
             kind = access.pattern if access.pattern in ("gather", "strided") else "legalized"
-            ctx.remarks.add(kind, name, chain, step, (), chain[0], access.buffer)
+            yield Note(kind, access.statement.origin, tuple(chain), access.buffer, chain[0])
 
 
 def _what_became_of(access: Access, width: int, alignment: int) -> list[str]:

@@ -1,38 +1,23 @@
-"""Lowering for a GPU: the CPU's passes, less those about a CPU, and three of its own."""
+"""Which loops are a GPU's grid, and where each thread's buffers go."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from irlab import ir
-from irlab.backends.spirv.legalize import legalize
 from irlab.errors import TargetError
 from irlab.ir import Body, LoopKind, build
 from irlab.ir.visit import bottom_up, map_bodies, map_expressions, rewrite, statements
-from irlab.planning.context import Context
-from irlab.planning.nest import Nest
-
-PassFunction = Callable[[ir.Function, Context], ir.Function]
+from irlab.passes.base import Context, lowering_pass
+from irlab.passes.events import LaterNotes, Note
 
 #: What desktop GPUs allow in one block. A smaller device says so when the kernel is called.
 MOST_THREADS = 1024
 #: Past this, a thread's scratch buffers go to device memory.
 _PRIVATE_BYTES = 4096
-_CPU_ONLY = ("unit_stride", "transpose")
-
-
-def gpu_passes(cpu_passes: Mapping[str, PassFunction]) -> dict[str, PassFunction]:
-    passes: dict[str, PassFunction] = {}
-    for name, run in cpu_passes.items():
-        if name == "tails":  # which treats a loop that stays bound differently
-            passes["threads"] = map_threads
-        if name == "registers":  # so that registers hold vectors of a legal width
-            passes["legalize"] = legalize
-        if name not in _CPU_ONLY:
-            passes[name] = run
-    return passes | {"storage": place_storage}
 
 
 def cannot(step: object, problem: str, hint: str = "") -> TargetError:
@@ -44,68 +29,48 @@ def is_bound(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.For) and stmt.kind is LoopKind.BOUND
 
 
+@lowering_pass("threads", "Bound loops become the blocks and threads of a grid.")
 def map_threads(function: ir.Function, ctx: Context) -> ir.Function:
-    """Decide which loops are the grid's: the bound ones of each stage that is computed at the root.
-
-    Each thread runs all the others itself, so no thread ever waits for another.
-    """
+    """Each thread runs every loop that is not bound, so no thread ever waits for another."""
 
     def visit(stmt: ir.Stmt) -> Body:
         if isinstance(stmt, ir.Prefetch):
-            chain = ["SPIR-V has no prefetch.", "So it is left out."]
-            ctx.remarks.add(
-                "legalized", stmt.origin.tensor, chain, stmt.origin.step, (), "prefetch"
-            )
+            chain = "SPIR-V has no prefetch.", "So it is left out."
+            ctx.report(Note("legalized", stmt.origin, chain, subject="prefetch"))
             return ()
-        if isinstance(stmt, ir.For) and (why := _why_serial(stmt, ctx)):
-            chain = [why, f"So each thread runs all of the loop {stmt.var.name}."]
-            ctx.remarks.add("serialized", stmt.origin.tensor, chain, stmt.origin.step, (), why)
+        if isinstance(stmt, ir.For) and (why := _why_serial(stmt)):
+            chain = why, f"So each thread runs all of the loop {stmt.var.name}."
+            ctx.report(Note("serialized", stmt.origin, chain, subject=why))
             return (replace(stmt, kind=LoopKind.SERIAL, thread=""),)
         return (stmt,)
 
     body = rewrite(function.body, visit)
-    loops: dict[str, list[ir.For]] = {}
-    for stmt in statements(body):
-        if isinstance(stmt, ir.For):
-            loops.setdefault(stmt.origin.tensor, []).append(stmt)
-    for nest in ctx.nests.values():
-        bound = {loop.thread: loop for loop in loops.get(nest.name, ()) if is_bound(loop)}
-        for loop in (loop for loop in bound.values() if loop.var not in nest.spatial):
-            raise cannot(
-                loop.origin.step,
-                f"{loop.var.name} is a reduction axis, so on a GPU its threads would overwrite "
-                f"each other's totals of {nest.name}.",
-                f"Give each a partial result: s.rfactor({nest.name}, {loop.var.name}), and bind "
-                "the new tensor's axis.",
-            )
+    for outermost in body:
+        loops = [stmt for stmt in statements((outermost,)) if isinstance(stmt, ir.For)]
+        bound = {loop.thread: loop for loop in loops if is_bound(loop)}
         _check_block([loop for tag, loop in bound.items() if tag.startswith("thread")])
-        if not bound and not _is_attached(nest) and nest.name in loops:
-            chain = [
-                f"No loop of {nest.name} is bound to blocks or threads.",
-                "So one GPU thread computes all of it.",
-                f"Split an axis, and s[{nest.name}].bind the halves to "
-                'te.thread_axis("blockIdx.x") and te.thread_axis("threadIdx.x").',
-            ]
-            ctx.remarks.add("unbound", nest.name, chain)
+    ctx.report(LaterNotes(partial(_unbound, body)))
     return replace(function, body=body)
 
 
-def _is_attached(nest: Nest) -> bool:
-    return nest.stage.placement is not None and nest.stage.placement.method == "compute_at"
-
-
-def _why_serial(loop: ir.For, ctx: Context) -> str:
+def _why_serial(loop: ir.For) -> str:
     if loop.kind is LoopKind.PARALLEL:
         return "A parallel loop is for a CPU's threads; a GPU's come from bind."
-    if loop.thread == "vthread":
-        return "A vthread is no dimension of the grid."
-    nest = ctx.nest_named(loop.origin.tensor) if loop.kind is LoopKind.BOUND else None
-    if nest and _is_attached(nest):
-        return (
-            f"{nest.name} is computed inside another stage, where each thread has a copy of its "
-            "own: irlab uses no workgroup memory."
-        )
-    return ""
+    return "A vthread is no dimension of the grid." if loop.thread == "vthread" else ""
+
+
+def _unbound(body: Body) -> Iterator[Note]:
+    bound = {stmt.origin.tensor for stmt in statements(body) if is_bound(stmt)}
+    for stmt in body:
+        name = stmt.origin.tensor
+        if name not in bound and any(isinstance(x, ir.For) for x in statements((stmt,))):
+            chain = (
+                f"No loop of {name} is bound to blocks or threads.",
+                "So one GPU thread computes all of it.",
+                f"Split an axis, and s[{name}].bind the halves to "
+                'te.thread_axis("blockIdx.x") and te.thread_axis("threadIdx.x").',
+            )
+            yield Note("unbound", ir.Origin(name), chain)
 
 
 def _check_block(loops: list[ir.For]) -> None:
@@ -122,6 +87,7 @@ def _check_block(loops: list[ir.For]) -> None:
             raise cannot(loop.origin.step, problem, hint)
 
 
+@lowering_pass("storage", "What is left goes in a thread's own memory, or in the device's.")
 def place_storage(function: ir.Function, ctx: Context) -> ir.Function:
     """Small buffers of one thread go on its stack; "heap" is device memory.
 

@@ -7,7 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,16 @@ from irlab.compat.tvm._scope import unsupported
 from irlab.errors import ScheduleError
 from irlab.schedule.state import State
 from irlab.schedule.step import Step
+from irlab.schedule.steps.caches.prefetch import Prefetch
+from irlab.schedule.steps.loops.bind import Bind
+from irlab.schedule.steps.loops.fuse import Fuse
+from irlab.schedule.steps.loops.parallel import Parallel
+from irlab.schedule.steps.loops.split import Split
+from irlab.schedule.steps.loops.tensorize import Tensorize
+from irlab.schedule.steps.loops.tile import Tile
+from irlab.schedule.steps.loops.unroll import Unroll
+from irlab.schedule.steps.loops.vectorize import Vectorize
 
-_RESHAPING = ("split", "tile", "fuse")
-_MARKS = ("vectorize", "unroll", "parallel", "bind")
 #: Pragmas that only tune TVM's own code, and never change a result.
 _HINTS = {"auto_unroll_max_step", "auto_unroll_max_depth", "unroll_explicit"}
 _HINTS |= {"parallel_launch_point", "parallel_barrier_when_finish", "parallel_stride_pattern"}
@@ -98,12 +105,12 @@ class Schedule(te.Schedule):
         """Not supported."""
         raise unsupported("s.create_group", "Give each of the stages its own compute_at.")
 
-    def _record(self, method: str, tensor: object, **arguments: object) -> Any:
-        plain = {
+    def _take(self, step: Step) -> Any:
+        plain: dict[str, Any] = {
             name: getattr(value, "value", value) if type(value) is PrimExpr else value
-            for name, value in arguments.items()
+            for name, value in step.arguments.items()
         }
-        return classic(super()._record(method, tensor, **plain))
+        return classic(super()._take(replace(step, **plain)))
 
     def _forget(self, is_unwanted: Callable[[Step], bool]) -> None:
         kept = [step for step in self._steps if not is_unwanted(step)]
@@ -137,29 +144,28 @@ class Stage(te.Stage):
         stage = self._current
         return classic([*stage.roots, *(x for each in stage.relations for x in each.products)])
 
-    def _record(self, method: str, **arguments: Any) -> Any:
+    def _take(self, step: Step) -> Any:
         """In TVM a later step silently replaces what an earlier one said of the same loop."""
-        named = [arguments.get(name) for name in ("axis", "x", "y")] + [*arguments.get("axes", ())]
-        keys = {axis.key for axis in named if isinstance(axis, te.Axis)}
-        replaced = (*_MARKS, "prefetch") * (method in _RESHAPING)
-        replaced += ("tensorize",) * (method in (*_RESHAPING, "tensorize"))
+        keys = {axis.key for axis in step.handles() if isinstance(axis, te.Axis)}
+        reshapes = isinstance(step, Split | Tile | Fuse)
 
-        def is_replaced(step: Step) -> bool:
+        def is_replaced(old: Step) -> bool:
             return (
-                step.method in replaced
-                and step.tensor.op.outputs[0].key == self._current.key
-                and step.arguments["axis"].key in keys
+                isinstance(old, Vectorize | Unroll | Parallel | Bind | Prefetch | Tensorize)
+                and (reshapes or type(old) is type(step) is Tensorize)
+                and old.tensor.op.outputs[0].key == self._current.key
+                and old.axis.key in keys
             )
 
         schedule = self._schedule
         before = schedule._state, schedule.steps
         try:
             schedule._forget(is_replaced)
-            made = super()._record(method, **arguments)
+            made = super()._take(step)
         except ScheduleError:
             schedule._state, schedule._steps = before
             raise
-        if method in _RESHAPING:
+        if reshapes:
             self._move_attached(keys)
         return made
 
@@ -168,13 +174,14 @@ class Stage(te.Stage):
         schedule = self._schedule
         heirs = {x.key: each.products[-1] for each in self._current.relations for x in each.sources}
         for stage in schedule._state.stages.values():
-            step = stage.placement
-            if step is None or step.method != "compute_at":
+            if stage.attachment is None:
                 continue
-            key = step.arguments["axis"].key
-            parent = schedule._state.producer(step.arguments["parent"])
+            parent, key = (
+                schedule._state.producer(stage.attachment.parent),
+                stage.attachment.axis.key,
+            )
             if key in gone and parent is not None and parent.key == self._current.key:
-                schedule._forget(partial(operator.is_, step))
+                schedule._forget(partial(operator.is_, stage.placement))
                 schedule[stage.op].compute_at(self, heirs[key])
 
     def split(
@@ -184,13 +191,13 @@ class Stage(te.Stage):
         nparts: Any = None,
         tail: str = "auto",
         disable_predication: bool = False,
-    ) -> tuple[te.Axis, te.Axis]:
+    ) -> Any:
         """Make two loops of one. A guard that is needed stays, even with `disable_predication`."""
         return super().split(parent, factor, nparts, tail)
 
     def tile(
         self, x_parent: te.Axis, y_parent: te.Axis, x_factor: int, y_factor: int, tail: str = "auto"
-    ) -> tuple[te.Axis, te.Axis, te.Axis, te.Axis]:
+    ) -> Any:
         """Split two loops, and put both outer halves outside both inner ones."""
         return super().tile(x_parent, y_parent, x_factor, y_factor, tail)
 

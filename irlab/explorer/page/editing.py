@@ -12,7 +12,7 @@ from irlab.render.markup import Markup, action, button, h
 from irlab.render.options import option_buttons, value_text
 from irlab.render.subject import Subject
 from irlab.schedule.state import StageState
-from irlab.schedule.step import SIGNATURES, Step
+from irlab.schedule.step import Step
 
 SWEPT = (*choices.SIZE_ARGUMENTS, "tail")
 
@@ -25,7 +25,7 @@ def without_call(reason: str, step: Step) -> str:
 def editor(session: Session, controls: Controls, status: StepStatus) -> Markup:
     step = status.step
     token = session.version.subject.links.step(step)
-    names = [*SIGNATURES[step.method].positional, *SIGNATURES[step.method].keywords]
+    names = list(step.arguments)
     rows = [_argument(session.version.subject, controls, status, name) for name in names]
     if step.method == "reorder":
         rows.append(_order(token, status))

@@ -16,10 +16,11 @@ from irlab.driver.lower import Lowering, lower
 from irlab.errors import Error
 from irlab.explorer.session.setup import Setup, identity
 from irlab.render.subject import Subject
+from irlab.schedule.call import Made
 from irlab.schedule.front import Schedule
 from irlab.schedule.replay import replay
 from irlab.schedule.state import State
-from irlab.schedule.step import Made, Step
+from irlab.schedule.step import Step
 
 _VERSIONS_KEPT = 48
 

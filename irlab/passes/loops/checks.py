@@ -10,16 +10,17 @@ from irlab import ir
 from irlab.arith import Facts, simplify
 from irlab.arith.linear import inequalities
 from irlab.ir import Body, Expr, build
-from irlab.ir.visit import names_bound, statements, substitute
+from irlab.ir.visit import names_bound, node_count, statements, substitute
 from irlab.limits import MAX_TRIPS
+from irlab.passes.base import Context, lowering_pass
 from irlab.passes.cleanup import map_nested
-from irlab.planning.context import Context
 
 #: Each loop left behind doubles a check's size, and by this size little is left to gain.
 _LARGEST_HOISTED = 400
 _STEEPEST = (1 << 62) // MAX_TRIPS
 
 
+@lowering_pass("checks", "Bounds checks move out of the loops that do not affect them.")
 def hoist_checks(function: ir.Function, ctx: Context) -> ir.Function:
     if not any(isinstance(stmt, ir.Check) for stmt in statements(function.body)):
         return function
@@ -80,9 +81,8 @@ def _sorted_out(body: Body, loop: ir.For, facts: Facts, moving: bool) -> tuple[B
             # A check that stays may be what makes a later one's own loads safe.
             unsafe = one_stayed and any(part.reads for part in parts)
             fixed = all(part.uses.isdisjoint(changing) for part in parts)
-            small = sum(part.size for part in parts) < _LARGEST_HOISTED
-            steady = _steepest_slope(stmt.cond, loop.var) <= _STEEPEST
-            if fixed and small and steady and not unsafe:
+            small = node_count(*parts, up_to=_LARGEST_HOISTED) < _LARGEST_HOISTED
+            if fixed and small and not unsafe and _steepest_slope(stmt.cond, loop.var) <= _STEEPEST:
                 before += _for_all(stmt, loop, facts)
                 continue
             one_stayed = True

@@ -9,15 +9,18 @@ from irlab import ir
 from irlab.arith import Facts, Linear, simplified_form, simplify
 from irlab.ir import Body, Expr, build
 from irlab.ir.visit import map_expressions, substitution
+from irlab.passes.base import Context, lowering_pass
 from irlab.passes.cleanup import map_nested
-from irlab.planning.context import Context
-from irlab.remarks import explain
+from irlab.passes.events import Guarded
+from irlab.recursion import recursive
 
 
+@lowering_pass("guards", "A `likely` test goes wherever a loop may run past its axis.")
 def insert_guards(function: ir.Function, ctx: Context) -> ir.Function:
     return replace(function, body=_body(function.body, ctx.facts, {}, ctx))
 
 
+@recursive
 def _body(body: Body, facts: Facts, axes: dict[ir.Var, Expr], ctx: Context) -> Body:
     """`axes` has the value, in terms of loop variables, of each axis recovered so far."""
     recovered = substitution(axes)
@@ -47,10 +50,11 @@ def _guarded(within: ir.Within, facts: Facts, axes: dict[ir.Var, Expr], ctx: Con
     body = _body(within.body, facts, {**axes, within.var: within.value}, ctx)
     for cond in reversed(conds):
         body = (ir.Guard(cond, body, within.tail, origin=within.origin),)
-        ctx.remarks.later(partial(explain.guard, ctx, within, cond))
+        ctx.report(Guarded(within, cond))
     return body
 
 
+@recursive
 def _operands(op: str, expr: Expr) -> list[Expr]:
     """`i < min(a, b)` is two tests, of which one may be provable."""
     if isinstance(expr, ir.Binary) and expr.op == op:

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, reduce
 
 from irlab import ir
 from irlab.arith import Facts, simplify
@@ -29,9 +29,10 @@ from irlab.ir.visit import (
     statements,
     subexpressions,
 )
+from irlab.passes.base import Context, lowering_pass
 from irlab.passes.cleanup import cleaned, facts_inside, lane_inside, substituted
-from irlab.planning.context import Context
-from irlab.remarks import explain
+from irlab.passes.events import PeeledAway
+from irlab.recursion import recursive
 
 #: Each cut copies the loop's body, so only this many may nest.
 _MOST_NESTED_CUTS = 4
@@ -44,6 +45,7 @@ class _Site:
     """Where in the loop nest we are."""
 
     ctx: Context
+    arguments: frozenset[ir.Buffer | ir.Var]
     facts: Facts
     #: The variable of the vector loop around here, and how many loops around here were cut.
     lane: ir.Var | None = None
@@ -65,10 +67,15 @@ class _Bound:
     is_start: bool
 
 
+@lowering_pass(
+    "tails", "Loops are cut where their guards begin to matter, so that full tiles run untested."
+)
 def shape_tails(function: ir.Function, ctx: Context) -> ir.Function:
-    return replace(function, body=_body(function.body, _Site(ctx, ctx.facts)))
+    site = _Site(ctx, frozenset(function.params), ctx.facts)
+    return replace(function, body=_body(function.body, site))
 
 
+@recursive
 def _body(body: Body, site: _Site) -> Body:
     return tuple([new for stmt in body for new in _statement(stmt, site)])
 
@@ -135,18 +142,17 @@ def _shortened(loop: ir.For, site: _Site) -> ir.For | None:
         return None
     start, stop = _narrowed(loop, bounds, site.facts)
     if loop.kind is LoopKind.UNROLLED and (start.uses or stop.uses):
-        if not (site.leftover and _only_moves_arguments(loop.body, site.ctx)):
+        if not (site.leftover and _only_moves_arguments(loop.body, site)):
             return None
         loop = replace(loop, kind=LoopKind.SERIAL)  # shorter than a guarded copy for each trip
     return replace(loop, start=start, stop=stop, body=_without(loop.body, bounds))
 
 
-def _only_moves_arguments(body: Body, ctx: Context) -> bool:
+def _only_moves_arguments(body: Body, site: _Site) -> bool:
     """Whether `body` has no scratch and no total, which only unrolling could put in registers."""
     read = {x.buffer for stmt in statements(body) for x in loads(*expressions(stmt))}
     written = {stmt.buffer for stmt in statements(body) if isinstance(stmt, ir.Store)}
-    arguments = {buffer for tensor, buffer in ctx.buffers.items() if ctx.is_argument(tensor)}
-    return read.isdisjoint(written) and read | written <= arguments
+    return read.isdisjoint(written) and read | written <= site.arguments
 
 
 def _narrowed(loop: ir.For, bounds: list[_Bound], facts: Facts) -> tuple[Expr, Expr]:
@@ -283,7 +289,7 @@ def _vector_loop(loop: ir.For, site: _Site) -> Body | None:
     all_live = build.all_of([build.at_most(start, 0), build.at_most(loop.stop, stop)])
     if site.facts.refutes(all_live):
         if peeled is not None:
-            site.ctx.remarks.later(partial(explain.peeled_away, site.ctx, loop, peeled))
+            site.ctx.report(PeeledAway(loop, peeled))
         return leftover
     # No loop outside could be cut for this guard, so choose between the two forms each time.
     test, full = simplify(all_live, site.facts), _descend(unguarded, site)

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple, NoReturn
 
 from irlab import ir
 from irlab.arith import Facts, linear, simplify
-from irlab.definition.buffers import Buffer
-from irlab.definition.intrinsics import TensorIntrin
-from irlab.definition.tensor import Tensor
 from irlab.ir import Body, Expr, build
 from irlab.ir.expr import Symbol
 from irlab.ir.listing import body_text
+from irlab.ir.stmt import Intrinsic
 from irlab.ir.visit import (
     bottom_up,
     certain_loads,
@@ -24,28 +21,31 @@ from irlab.ir.visit import (
     statements,
     substitute,
 )
+from irlab.passes.base import Context, lowering_pass, refusal_at
 from irlab.passes.cleanup import cleaned, map_nested
-from irlab.passes.memory.flatten import flat_index
-from irlab.planning.context import Context
-from irlab.planning.updates import assignments, updates
-from irlab.schedule.step import Step, refusal
+from irlab.passes.memory.flatten import flat_body, flat_index
+from irlab.recursion import recursive
 
 
+@lowering_pass("tensorize", "Loops that match an intrinsic are replaced by its code.")
 def tensorize(function: ir.Function, ctx: Context) -> ir.Function:
-    if not any(isinstance(stmt, ir.Tensorized) for stmt in statements(function.body)):
+    if not function.intrinsics:
         return function
     symbols = {*function.params, *names_bound(function.prologue)}
-    return replace(function, body=_body(function.body, ctx.facts, symbols))
+    intrinsics = {(x.name, x.part): x for x in function.intrinsics}
 
+    def visit(body: Body, facts: Facts) -> Body:
+        result: list[ir.Stmt] = []
+        for stmt in body:
+            if isinstance(stmt, ir.Tensorized):
+                result += _Match(
+                    stmt, intrinsics[stmt.name, stmt.part], facts, symbols
+                ).replacement()
+            else:
+                result.append(map_nested(stmt, facts, visit))
+        return tuple(result)
 
-def _body(body: Body, facts: Facts, symbols: set[ir.Var | ir.Buffer]) -> Body:
-    result: list[ir.Stmt] = []
-    for stmt in body:
-        if isinstance(stmt, ir.Tensorized):
-            result += _Match(stmt, facts, symbols).replacement()
-        else:
-            result.append(map_nested(stmt, facts, partial(_body, symbols=symbols)))
-    return tuple(result)
+    return replace(function, body=visit(function.body, ctx.facts), intrinsics=())
 
 
 class _Write(NamedTuple):
@@ -54,37 +54,6 @@ class _Write(NamedTuple):
     store: ir.Store
     spatial: list[ir.For]
     reducing: list[ir.For]
-
-
-def _meaning(intrinsic: TensorIntrin, part: str) -> Body:
-    """What a part of the intrinsic is declared to do, as flat loops over its own buffers."""
-    op, origin = intrinsic.op, ir.Origin()
-
-    @bottom_up
-    def stored(expr: Expr) -> Expr:
-        if isinstance(expr, ir.Load) and isinstance(expr.buffer, Tensor):
-            buffer = intrinsic.buffers[expr.buffer]
-            return ir.Load(buffer, (flat_index(buffer, expr.indices),))
-        return expr
-
-    element = tuple(axis.node for axis in op.axis)
-    results = [x for t in op.outputs if isinstance(x := stored(ir.Load(t, element)), ir.Load)]
-    values = [stored(value) for value in op.values]
-    if op.fold is None:
-        body = assignments(results, values, origin)
-    else:
-        terms = [build.cast(v, r.type) for v, r in zip(values, results, strict=True)]
-        same_type = terms == values
-        body = updates(op.fold, results, terms, origin) if same_type else ()
-        if op.where is not build.TRUE:
-            body = (ir.If(stored(op.where), body),)
-        for axis in reversed(op.reduce_axis):
-            body = (ir.For(axis.node, axis.start, axis.stop, body),)
-        reset = assignments(results, op.fold.identities, origin)
-        body = {"body": reset + body, "reset": reset, "update": body}[part]
-    for axis in reversed(op.axis):
-        body = (ir.For(axis.node, axis.start, axis.stop, body),)
-    return cleaned(body, Facts())
 
 
 @dataclass
@@ -106,14 +75,16 @@ class _Match:
     """Lays the intrinsic's meaning (`wanted`) over a region (`found`), store by store."""
 
     def __init__(
-        self, region: ir.Tensorized, facts: Facts, symbols: set[ir.Var | ir.Buffer]
+        self,
+        region: ir.Tensorized,
+        intrinsic: Intrinsic,
+        facts: Facts,
+        symbols: set[ir.Var | ir.Buffer],
     ) -> None:
-        step = region.origin.step
-        assert isinstance(step, Step)
-        self.region, self.facts, self.step = region, facts, step
+        self.region, self.intrinsic, self.facts = region, intrinsic, facts
         self.kernel_symbols = symbols
-        self.intrinsic: TensorIntrin = step.arguments["intrin"]
-        self.meaning = _meaning(self.intrinsic, region.part)
+        self.operands = intrinsic.inputs + intrinsic.outputs
+        self.meaning = flat_body(intrinsic.meaning, Facts())
         self.bound = _Bindings()
         self.inner: list[ir.Var] = []
         self.reason = "they compute different things"
@@ -128,14 +99,11 @@ class _Match:
         for buffer, (actual_buffer, base) in self.bound.places.items():
             self._check_alignment(buffer, actual_buffer, base)
             self._check_extent(buffer, actual_buffer, base)
-        parts, part = self.intrinsic.parts, self.region.part
-        if part not in parts and not {"reset", "update"} <= parts.keys():
-            self._refuse("the intrinsic has no body")
-        return self._instance(parts[part] if part in parts else parts["reset"] + parts["update"])
+        return self._instance(self.intrinsic.code)
 
     def _refuse(self, reason: str) -> NoReturn:
-        raise refusal(
-            self.step,
+        raise refusal_at(
+            self.region.origin,
             f"{self.intrinsic.name} does not match the loops of {self.region.origin.tensor}: "
             f"{reason}.\n\nThe loops:\n{body_text(self.region.body)}\n\n"
             f"The intrinsic's {self.region.part}:\n{body_text(self.meaning)}\n\n",
@@ -174,6 +142,7 @@ class _Match:
         if not (self._match(*places) and self._match(wanted.store.value, found.store.value)):
             self._refuse(self.reason)
 
+    @recursive
     def _match(self, wanted: Expr, found: Expr) -> bool:
         if wanted.type != found.type:
             self.reason = f"one works on {found.type} and the other on {wanted.type}"
@@ -234,7 +203,7 @@ class _Match:
 
     def _default(self, symbol: Symbol) -> Expr:
         """The value of a symbol that no loop determines, such as the stride of an extent of 1."""
-        for buffer in self.intrinsic.buffers.values():
+        for buffer in self.operands:
             compact = build.compact_strides(buffer.extents)
             for stride, default in zip(buffer.element_strides, compact, strict=True):
                 if stride is symbol and symbol not in default.uses:
@@ -245,15 +214,15 @@ class _Match:
 
     def _check_apart(self) -> None:
         """Hand-written code may write an output before it has read all of its inputs."""
-        op, buffers, places = self.intrinsic.op, self.intrinsic.buffers, self.bound.places
-        written = {places[buffers[t]][0] for t in op.outputs if buffers[t] in places}
-        for operand in (buffers[tensor] for tensor in op.input_tensors):
+        places = self.bound.places
+        written = {places[output][0] for output in self.intrinsic.outputs if output in places}
+        for operand in self.intrinsic.inputs:
             if operand in places and places[operand][0] in written:
                 self._refuse(f"its input {operand.name} would be the very tensor that it writes")
 
     def _check_alignment(self, declared: ir.Buffer, actual: ir.Buffer, base: Expr) -> None:
-        assert isinstance(declared, Buffer)
-        for multiple in (declared.offset_factor, declared.alignment // declared.type.nbytes):
+        factor = self.intrinsic.offset_factors[self.operands.index(declared)]
+        for multiple in (factor, declared.alignment // declared.type.nbytes):
             if multiple > 1 and not self.facts.proves(
                 build.equal(build.floormod(base, multiple), 0)
             ):
@@ -263,14 +232,7 @@ class _Match:
 
     def _check_extent(self, declared: ir.Buffer, actual: ir.Buffer, base: Expr) -> None:
         """The code may touch all of an operand, so a part that its compute skips must exist."""
-        op = self.intrinsic.op
-        tensor = next(t for t, buffer in self.intrinsic.buffers.items() if buffer is declared)
-        if tensor in op.outputs:
-            return
-        reads = [load.indices for load in certain_loads(*op.values) if load.buffer is tensor]
-        axes = [axis for axis in op.axis + op.reduce_axis if axis.start is build.ZERO]
-        whole: dict[Expr, Expr] = {axis.node: axis.stop for axis in axes}
-        if any(tuple(whole.get(x) for x in at) == tensor.extents for at in reads):
+        if declared in self.intrinsic.outputs or _reads_all(self.intrinsic.meaning, declared):
             return
         last, end = (
             build.flat_offset(buffer, [build.sub(extent, 1) for extent in buffer.extents])
@@ -318,3 +280,12 @@ class _Match:
             return (stmt,)
 
         return cleaned(rewrite(code, place), self.facts)
+
+
+def _reads_all(meaning: Body, operand: ir.Buffer) -> bool:
+    """Whether one load certainly goes through every element of `operand`."""
+    loops = [x for x in statements(meaning) if isinstance(x, ir.For) and x.start is build.ZERO]
+    stops: dict[Expr, Expr] = {loop.var: loop.stop for loop in loops}
+    values = [x.value for x in statements(meaning) if isinstance(x, ir.Store | ir.Let)]
+    reads = [load.indices for load in certain_loads(*values) if load.buffer is operand]
+    return any(tuple(map(stops.get, indices)) == operand.extents for indices in reads)

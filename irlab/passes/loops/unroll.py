@@ -8,11 +8,12 @@ from irlab import ir, limits
 from irlab.arith import Facts
 from irlab.ir import Body, LoopKind, build
 from irlab.ir.visit import bodies, rewrite
+from irlab.passes.base import Context, lowering_pass, refusal_at
 from irlab.passes.cleanup import cleaned, map_nested, substituted
-from irlab.planning.context import Context
-from irlab.schedule.step import refusal
+from irlab.recursion import recursive
 
 
+@lowering_pass("unroll", "Unrolled loops are written out.")
 def unroll(function: ir.Function, ctx: Context) -> ir.Function:
     return replace(function, body=_body(function.body, ctx.facts))
 
@@ -36,6 +37,7 @@ def _iterations(stmt: ir.Stmt) -> range | None:
     return range(start, stop)
 
 
+@recursive
 def _unrolled_size(stmt: ir.Stmt) -> int:
     """How many statements `stmt` will be. Counting first keeps a refusal quick."""
     inner = sum(_unrolled_size(nested) for body in bodies(stmt) for nested in body)
@@ -44,8 +46,8 @@ def _unrolled_size(stmt: ir.Stmt) -> int:
         return 1 + inner
     size = len(iterations) * inner
     if size > limits.MAX_UNROLLED_STATEMENTS:
-        raise refusal(
-            stmt.origin.step,
+        raise refusal_at(
+            stmt.origin,
             f"unrolling gives {size} statements, past the limit of "
             f"{limits.MAX_UNROLLED_STATEMENTS}.",
             "Split the loop, and unroll only the inner one.",

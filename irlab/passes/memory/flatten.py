@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from irlab import ir
+from irlab.arith import Facts
 from irlab.ir import Body, Expr, build
 from irlab.ir.visit import bottom_up, map_expressions, rewrite
+from irlab.passes.base import Context, lowering_pass
 from irlab.passes.cleanup import cleaned
-from irlab.planning.context import Context
 
 
+@lowering_pass("flatten", "Each access becomes one offset into memory.")
 def flatten(function: ir.Function, ctx: Context) -> ir.Function:
+    return replace(function, body=flat_body(function.body, ctx.facts), flat=True)
+
+
+def flat_body(body: Body, facts: Facts) -> Body:
     @bottom_up
     def flat_loads(expr: Expr) -> Expr:
         if isinstance(expr, ir.Load):
@@ -25,7 +31,7 @@ def flatten(function: ir.Function, ctx: Context) -> ir.Function:
             stmt = replace(stmt, indices=(flat_index(stmt.buffer, stmt.indices),))
         return (stmt,)
 
-    return replace(function, body=cleaned(rewrite(function.body, flat), ctx.facts), flat=True)
+    return cleaned(rewrite(body, flat), facts)
 
 
 def flat_index(buffer: ir.Buffer, indices: Sequence[Expr], base: Expr = build.ZERO) -> Expr:

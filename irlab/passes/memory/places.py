@@ -1,54 +1,18 @@
-"""Finding and redirecting a flat body's accesses. A place is named by the load that reads it."""
+"""Sending a flat body's accesses to registers. An element is named by the load that reads it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
 from irlab import ir
-from irlab.ir import Body, Expr, Load, LoopKind, build
+from irlab.analysis.dependence import stored_place
+from irlab.ir import Body, Expr, Load, LoopKind
 from irlab.ir.visit import (
     bottom_up,
-    expressions,
     map_expressions,
     rewrite,
     statements,
-    subexpressions,
 )
-
-
-class Use(NamedTuple):
-    """One access. A prefetch, or a pointer given to outside code, is an `Address`."""
-
-    place: Load | ir.Address
-    is_store: bool
-
-
-def stored_place(store: ir.Store) -> Load:
-    return Load(store.buffer, store.indices, store.mask)
-
-
-def memory_uses(body: Body) -> Iterator[Use]:
-    """Every access, in the order in which they first run."""
-    for stmt in statements(body):
-        roots = expressions(stmt)
-        if isinstance(stmt, ir.Check):
-            roots += tuple(part for part in stmt.message if isinstance(part, Expr))
-        for expr in subexpressions(*roots, only_reading=True):
-            if isinstance(expr, Load | ir.Address):
-                yield Use(expr, is_store=False)
-        if isinstance(stmt, ir.Store):
-            yield Use(stored_place(stmt), is_store=True)
-        elif isinstance(stmt, ir.Prefetch):
-            yield Use(ir.Address(stmt.buffer, stmt.indices[0], "prefetch"), is_store=False)
-
-
-def first_element(place: Load | ir.Address) -> Expr | None:
-    """Where a scalar or contiguous access starts."""
-    index = place.children[0]
-    if isinstance(index, ir.Ramp) and index.stride is build.ONE:
-        return index.base
-    return index if index.type.lanes == 1 else None
 
 
 def redirected(body: Body, move: Callable[[Load], Load | None]) -> Body:

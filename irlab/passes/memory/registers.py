@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from irlab import ir
+from irlab.analysis.dependence import first_element, memory_uses
 from irlab.ir import Body, Expr, Load, build
 from irlab.ir.visit import (
     bottom_up,
@@ -14,9 +15,9 @@ from irlab.ir.visit import (
     rewrite_expressions,
     statements,
 )
-from irlab.passes.memory.places import first_element, has_threads, memory_uses, redirected
+from irlab.passes.base import Context, lowering_pass
+from irlab.passes.memory.places import has_threads, redirected
 from irlab.passes.memory.totals import TotalPromoter
-from irlab.planning.context import Context
 
 #: Twice the largest register file: past this, constant indices no longer help.
 _MOST_REGISTER_BYTES = 4096
@@ -25,6 +26,7 @@ _MOST_REGISTER_BYTES = 4096
 _Starts = dict[Load | ir.Address, int]
 
 
+@lowering_pass("registers", "Small tensors and running totals move into registers.")
 def promote_to_registers(function: ir.Function, ctx: Context) -> ir.Function:
     return replace(function, body=TotalPromoter().body(_body(function.body), ctx.facts))
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 from irlab import ir
 from irlab.ir import Body, LoopKind, build
 from irlab.ir.visit import map_bodies, names_used
-from irlab.planning.context import Context
+from irlab.passes.base import Context, lowering_pass
 
 #: Python lets a thread's stack be as small as 32 KiB, and half of that is for the call itself.
 _STACK_BUDGET = 16 * 1024
 
 
+@lowering_pass("storage", "What is left goes on the stack or the heap. This is the final IR.")
 def place_storage(function: ir.Function, ctx: Context) -> ir.Function:
     return replace(function, body=_Placer().task(function.body))
 

@@ -1,39 +1,36 @@
-"""The `stream` step: mark the vector stores that may go past the cache."""
+"""Streaming: mark the vector stores that may go past the cache."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from irlab import ir
 from irlab.arith import simplify
 from irlab.ir import Body, build
 from irlab.ir.access import index_pattern
 from irlab.ir.visit import rewrite
-from irlab.planning.context import Context
-from irlab.remarks import explain
+from irlab.passes.base import Context, lowering_pass
+from irlab.passes.events import NotStreamed
 
 _SMALLEST, _CACHE_LINE = 16, 64
 
 
+@lowering_pass("stream", "Stores that were asked to bypass the cache are marked.")
 def stream_stores(function: ir.Function, ctx: Context) -> ir.Function:
-    asked = {n.name: step for n in ctx.nests.values() for step in n.stage.asked("stream")}
-    if not asked:
-        return function
-    streamed: set[str] = set()
+    #: For each buffer that asks for it, a store that could not stream, unless another could.
+    failures: dict[ir.Buffer, ir.Store | None] = {}
 
     def mark(stmt: ir.Stmt) -> Body:
-        name = stmt.origin.tensor
-        if isinstance(stmt, ir.Store) and name in asked and _can_stream(stmt, ctx):
-            streamed.add(name)
-            origin = ir.Origin(name, (*stmt.origin.steps, asked[name]))
-            return (replace(stmt, streaming=True, origin=origin),)
+        if isinstance(stmt, ir.Store) and stmt.buffer.streamed:
+            if _can_stream(stmt, ctx):
+                failures[stmt.buffer] = None
+                return (replace(stmt, streaming=True),)
+            failures.setdefault(stmt.buffer, stmt)
         return (stmt,)
 
     body = rewrite(function.body, mark)
-    for name, step in asked.items():
-        if name not in streamed:
-            ctx.remarks.later(partial(explain.not_streamed, ctx, name, step))
+    for store in filter(None, failures.values()):
+        ctx.report(NotStreamed(store))
     return replace(function, body=body)
 
 

@@ -7,18 +7,12 @@ from dataclasses import replace
 from itertools import combinations
 
 from irlab import ir
-from irlab.arith import Facts, linear
+from irlab.analysis.dependence import Use, are_apart, memory_uses, stored_place
+from irlab.arith import Facts
 from irlab.ir import Body, Load, build
 from irlab.ir.visit import names_bound, names_used, statements
 from irlab.passes.cleanup import facts_inside, map_nested
-from irlab.passes.memory.places import (
-    Use,
-    first_element,
-    has_threads,
-    memory_uses,
-    redirected,
-    stored_place,
-)
+from irlab.passes.memory.places import has_threads, redirected
 
 _MOST_TOTALS = 64
 
@@ -78,7 +72,7 @@ class TotalPromoter:
                 len(places) <= _MOST_TOTALS
                 and _only_updates(places, [use for use in in_order if use.place.buffer is buffer])
                 and all(_stands_still(place, changing) for place in places)
-                and all(_apart(*pair) for pair in combinations(places, 2))
+                and all(are_apart(*pair) for pair in combinations(places, 2))
             ):
                 totals += places
         return totals
@@ -125,12 +119,3 @@ def _certain_stores(body: Body, facts: Facts) -> Iterator[ir.Store]:
             yield stmt
         elif isinstance(stmt, ir.For) and facts.proves(build.less(stmt.start, stmt.stop)):
             yield from _certain_stores(stmt.body, facts)
-
-
-def _apart(a: Load, b: Load) -> bool:
-    """Whether two places certainly share no element."""
-    first, second = first_element(a), first_element(b)
-    if first is None or second is None:
-        return False
-    gap = linear(second) - linear(first)
-    return not gap.terms and (gap.constant >= a.type.lanes or -gap.constant >= b.type.lanes)

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 
 from irlab import ir
@@ -18,12 +17,15 @@ from irlab.arith import linear
 from irlab.ir import Body, Expr, Load, build
 from irlab.ir.access import index_pattern
 from irlab.ir.visit import bottom_up, certain_loads, map_bodies, map_expressions
-from irlab.planning.context import Context
-from irlab.remarks import explain
+from irlab.passes.base import Context, lowering_pass
+from irlab.passes.events import Note
 
 _LANES = (4, 8, 16, 32)
 
 
+@lowering_pass(
+    "transpose", "Strided loads that together cover a tile become whole rows and shuffles."
+)
 def transpose_in_registers(function: ir.Function, ctx: Context) -> ir.Function:
     return replace(function, body=_body(function.body, ctx))
 
@@ -56,9 +58,18 @@ def _transposed(stores: list[ir.Store], ctx: Context) -> list[ir.Stmt]:
                 in_register.update(
                     zip(square, [x.var for x in shuffles[-len(square) :]], strict=True)
                 )
-                ctx.remarks.later(partial(explain.transposed, ctx, store.origin, load))
+                ctx.report(_note(store.origin, load))
         result.append(map_expressions(store, bottom_up(lambda x: in_register.get(x, x))))
     return result
+
+
+def _note(origin: ir.Origin, column: Load) -> Note:
+    lanes, name = column.type.lanes, column.buffer.name
+    chain = (
+        f"{origin.tensor} reads {lanes} neighbouring columns of {name}, each a strided vector.",
+        f"So {lanes} rows are loaded whole instead, and transposed in registers.",
+    )
+    return Note("transposed", origin, chain, name)
 
 
 def _turn_over(first_column: Load, origin: ir.Origin) -> list[ir.Let]:

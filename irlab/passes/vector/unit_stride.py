@@ -11,29 +11,34 @@ from dataclasses import replace
 from itertools import groupby
 
 from irlab import ir
+from irlab.analysis.layouts import FreeStrides, free_strides
 from irlab.arith import linear
 from irlab.ir import Body, Expr, LoopKind, build
 from irlab.ir.visit import expressions, loads, statements
+from irlab.passes.base import Context, lowering_pass
 from irlab.passes.cleanup import cleaned, substituted
-from irlab.planning.context import Context
 
 
+@lowering_pass(
+    "unit_stride", "Loops over a view get a second, faster version for when its stride is 1."
+)
 def specialize_unit_strides(function: ir.Function, ctx: Context) -> ir.Function:
-    if not ctx.stride_symbols:
+    if not (free := free_strides(function)):
         return function
     body: list[ir.Stmt] = []
-    for usual, group in groupby(function.body, key=lambda stmt: _usual_strides(stmt, ctx)):
+    for usual, group in groupby(function.body, key=lambda stmt: _usual_strides(stmt, free)):
         general = tuple(group)
         if not usual:
             body += general
             continue
-        test = build.all_of(_has(symbol, value, ctx) for symbol, value in usual.items())
+        test = build.all_of(_has(symbol, value, *free[symbol]) for symbol, value in usual.items())
         fast = cleaned(substituted(general, usual), ctx.facts)
-        body.append(ir.If(test, fast, general, origin=ir.Origin(general[0].origin.tensor)))
+        origin = ir.Origin(general[0].origin.tensor, role="layout test")
+        body.append(ir.If(test, fast, general, origin=origin))
     return replace(function, body=tuple(body))
 
 
-def _usual_strides(stmt: ir.Stmt, ctx: Context) -> dict[ir.Var, Expr]:
+def _usual_strides(stmt: ir.Stmt, free: FreeStrides) -> dict[ir.Var, Expr]:
     """The strides that would make the vector accesses of `stmt` contiguous."""
     #: For each array, the last axis that vectors run along, or None if they run across axes.
     along: dict[ir.Buffer, int | None] = {}
@@ -41,20 +46,19 @@ def _usual_strides(stmt: ir.Stmt, ctx: Context) -> dict[ir.Var, Expr]:
         parts = linear(index).split(lane)
         if parts is None and not index.reads:
             along[buffer] = None
-        for symbol, (owner, axis) in ctx.stride_symbols.items():
+        for symbol, (owner, axis) in free.items():
             earlier = along.get(buffer, 0)
             if owner is buffer and earlier is not None and parts and parts[0].mentions((symbol,)):
                 along[buffer] = max(earlier, axis)
     return {
         symbol: build.ONE if along[buffer] == axis else build.compact_strides(buffer.extents)[axis]
-        for symbol, (buffer, axis) in ctx.stride_symbols.items()
+        for symbol, (buffer, axis) in free.items()
         if buffer in along and along[buffer] in (None, axis)
     }
 
 
-def _has(symbol: ir.Var, value: Expr, ctx: Context) -> Expr:
+def _has(symbol: ir.Var, value: Expr, buffer: ir.Buffer, axis: int) -> Expr:
     """Whether a stride is `value`, or might as well be because its axis has one element."""
-    buffer, axis = ctx.stride_symbols[symbol]
     unused = build.FALSE if buffer.broadcast else build.at_most(buffer.extents[axis], 1)
     return build.any_of([build.equal(symbol, value), unused])
 

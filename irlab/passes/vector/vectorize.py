@@ -14,11 +14,13 @@ from irlab.arith import Facts, Linear, linear, simplify
 from irlab.arith.linear import inequalities
 from irlab.ir import INDEX, Body, Expr, LoopKind, build
 from irlab.ir.visit import expressions, map_bodies, statements, subexpressions, substitute
+from irlab.passes.base import Context, lowering_pass
 from irlab.passes.cleanup import map_nested
-from irlab.planning.context import Context
-from irlab.remarks import explain
+from irlab.passes.events import Scalarized
+from irlab.recursion import recursive
 
 
+@lowering_pass("vectorize", "A vectorized loop becomes ramps, broadcasts, gathers and masks.")
 def vectorize(function: ir.Function, ctx: Context) -> ir.Function:
     return replace(function, body=_body(function.body, ctx.facts, ctx))
 
@@ -29,7 +31,7 @@ def _body(body: Body, facts: Facts, ctx: Context) -> Body:
         if not (isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED):
             result.append(map_nested(stmt, facts, partial(_body, ctx=ctx)))
         elif (obstacle := _obstacle(stmt)) is not None:
-            ctx.remarks.later(partial(explain.scalarized, ctx, stmt, obstacle))
+            ctx.report(Scalarized(stmt, obstacle))
             result.append(replace(stmt, kind=LoopKind.SERIAL))
         else:
             result += _Vectorizer(stmt, facts).body(stmt.body, _Lanes())
@@ -75,6 +77,7 @@ class _Vectorizer:
     def varies(self, *exprs: Expr) -> bool:
         return any(not self.varying.isdisjoint(expr.uses) for expr in exprs)
 
+    @recursive
     def body(self, body: Body, lanes: _Lanes) -> Body:
         return tuple([new for stmt in body for new in self.statement(stmt, lanes)])
 
@@ -195,6 +198,7 @@ class _Vectorizer:
             self.done[key] = self.index(expr, lanes) or self.operation(expr, lanes)
         return self.done[key]
 
+    @recursive
     def index(self, expr: Expr, lanes: _Lanes) -> Expr | None:
         """An index as a shared base plus an offset per lane, if it has that form."""
         if expr.type != INDEX:
@@ -215,6 +219,7 @@ class _Vectorizer:
             return None
         return ir.Binary("+", self.vector(shared, lanes), self.vector(offset, lanes))
 
+    @recursive
     def operation(self, expr: Expr, lanes: _Lanes) -> Expr:
         match expr:
             case ir.Var():

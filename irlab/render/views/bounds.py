@@ -8,7 +8,7 @@ from typing import NamedTuple
 from irlab.analysis.recomputation import recomputation_factor
 from irlab.definition.expr import index_node
 from irlab.ir import build
-from irlab.planning.nest import Nest
+from irlab.planning.plan import Nest
 from irlab.planning.regions import Window
 from irlab.render import drawing
 from irlab.render.controls import Controls, note, toolbar

@@ -1,4 +1,4 @@
-"""Steps that do a reduction in two: partial results first, then their merge."""
+"""Making a stage of partial results, and the stage that merges them."""
 
 from __future__ import annotations
 
@@ -9,69 +9,38 @@ from irlab import ir
 from irlab.arith import Facts, simplify
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import ComputeOp, Limit, Tensor
-from irlab.ir import LoopKind, build
+from irlab.ir import build
 from irlab.ir.expr import Symbol
 from irlab.ir.visit import substitute, substitution
-from irlab.schedule.cache_steps import element, new_axes, rewritten
-from irlab.schedule.loop_steps import split_loop
+from irlab.refusals import refusal
 from irlab.schedule.reducer_laws import regrouped
-from irlab.schedule.relations import Split, fused_digits, loop_extents
-from irlab.schedule.state import Applied, Mark, StageState, State, whole_number
-from irlab.schedule.step import Step, refusal
+from irlab.schedule.relations import (
+    SplitRelation,
+    fused_digits,
+    loop_extents,
+)
+from irlab.schedule.state import StageState
+from irlab.schedule.step import Step
+from irlab.schedule.steps.new_stages import element, new_axes, rewritten, tied_to_loops
 
 
-def rfactor(state: State, stage: StageState, step: Step) -> Applied:
-    """Make `T.rf`, with a slot for each value of one reduction loop; `T` then merges the slots."""
-    rank = len(stage.op.axis)
-    dimension = step.arguments["factor_axis"]
-    if type(dimension) is not int or not -rank - 1 <= dimension <= rank:
-        raise refusal(step, f"factor_axis must be between {-rank - 1} and {rank}.")
-    axis = _reduction_loop(stage, step)
-    partial, merge = _factored(stage, step, axis, dimension % (rank + 1))
-    return state.updated(merge).inserted(partial, before=[stage]), partial.op.outputs
+class Factoring(Step):
+    """A step that gives a reduction a slot for each of several partial results."""
+
+    on_schedule = True
+
+    axis: Axis
+
+    def reduction_loop(self, stage: StageState) -> Axis:
+        axis = stage.leaf(self.axis, self)
+        if not axis.is_reduction:
+            raise refusal(self, f"{axis.name} is not a reduction axis of {stage.name}.")
+        if earlier := tied_to_loops(stage):
+            raise refusal(self, f"it would undo `{earlier[0]}`.", f"Call {self.method} first.")
+        return axis
 
 
-def tile_reduction(state: State, stage: StageState, step: Step) -> Applied:
-    """MLIR's partial reduction: a split, then `rfactor` of one half into a new last dimension.
-
-    "outer_reduction" gives a slot to each position in a tile, "outer_parallel" one to each chunk.
-    """
-    given = [name for name in ("tile_size", "num_threads") if step.arguments[name] is not None]
-    strategy = step.arguments["strategy"]
-    if strategy is None:
-        strategy = "outer_parallel" if given == ["num_threads"] else "outer_reduction"
-    if not isinstance(strategy, str) or strategy not in ("outer_reduction", "outer_parallel"):
-        raise refusal(step, 'the strategy must be "outer_reduction" or "outer_parallel".')
-    chunked = strategy == "outer_parallel"
-    if given != ["tile_size"] and not (chunked and given == ["num_threads"]):
-        takes = "either tile_size= or num_threads=" if chunked else "tile_size= alone"
-        raise refusal(step, f'"{strategy}" takes {takes}.')
-
-    size = {"factor" if given == ["tile_size"] else "nparts": whole_number(step, given[0])}
-    tiled, halves = split_loop(stage, step, _reduction_loop(stage, step), "", **size)
-    slots = halves.outer if chunked else halves.inner
-    partial, merge = _factored(tiled, step, slots, len(stage.op.axis))
-    *result_axes, slot = partial.op.axis
-    if chunked:
-        leaves = (slot, *result_axes, *partial.op.reduce_axis)
-        marks = {**partial.marks, slot.key: Mark(LoopKind.PARALLEL, step)}
-        partial = replace(partial, leaves=leaves, marks=marks)
-    elif not any(slot.node in axis.stop.uses for axis in partial.op.reduce_axis):
-        # Slots go innermost, where they can be a vector's lanes, unless a range depends on them.
-        partial = replace(partial, leaves=(*result_axes, *partial.op.reduce_axis, slot))
-    return state.updated(merge).inserted(partial, before=[stage]), partial.op.outputs
-
-
-def _reduction_loop(stage: StageState, step: Step) -> Axis:
-    axis = stage.leaf(step.arguments["axis"], step)
-    if not axis.is_reduction:
-        raise refusal(step, f"{axis.name} is not a reduction axis of {stage.name}.")
-    if earlier := stage.asked("tensorize") + stage.asked("prefetch"):
-        raise refusal(step, f"it would undo `{earlier[0]}`.", f"Call {step.method} first.")
-    return axis
-
-
-def _factored(
+def factored(
     stage: StageState, step: Step, factor: Axis, dimension: int
 ) -> tuple[StageState, StageState]:
     """The partial stage, and the stage that merges it."""
@@ -105,7 +74,7 @@ def _factored(
     if factor.key in stage.marks:
         marks[axes[-1].key] = stage.marks[factor.key]
     partial = replace(StageState.unscheduled(moved, step), marks=marks)
-    slot = Axis(ir.Var(f"{factor.name}.v"), build.ZERO, count, True, step.made("merge"))
+    slot = step.new_axis(f"{factor.name}.v", count, "merge", is_reduction=True)
     return partial, _merging(stage, partials, slot, dimension)
 
 
@@ -152,7 +121,7 @@ def _in_terms_of_loops(
     values: dict[Hashable, ir.Expr] = {leaf.key: leaf.node for leaf in stage.leaves}
     limits = []
     for relation in reversed(relations):
-        if isinstance(relation, Split):
+        if isinstance(relation, SplitRelation):
             parent, outer, inner = relation.parent, relation.outer.key, relation.inner.key
             value = build.add(build.mul(values[outer], extents[inner]), values[inner])
             cause = relation.tail, relation.size, relation.step

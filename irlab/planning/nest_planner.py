@@ -1,115 +1,73 @@
-"""The plan of one stage's loop nest: its loops and bindings in order, and what they enclose."""
+"""Planning one stage's loop nest: its loops and bindings in order, and what they enclose."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from irlab import ir, limits
-from irlab.arith import simplify
+from irlab.arith import Facts, simplify
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import Limit
 from irlab.ir import Expr, LoopKind, Origin, build
+from irlab.ir.names import Names
 from irlab.ir.visit import substitute
 from irlab.planning.axes import Axes
-from irlab.planning.context import Context
+from irlab.planning.plan import Item, Level, Nest, ReductionStart, SerialLoop
 from irlab.planning.reads import Padding, Reader, ReadLog
 from irlab.planning.regions import Window
+from irlab.planning.request import Request
 from irlab.planning.scope import Header, Scope
-from irlab.remarks import explain
-from irlab.schedule.state import StageState
-from irlab.schedule.step import Step, refusal
+from irlab.refusals import refusal
+from irlab.schedule.state import Mark, StageState
+from irlab.schedule.steps.loops.tensorize import Tensorize
 
 #: Two loaded ends are clamped to this, so that their difference cannot overflow.
 _FARTHEST_END = 1 << 61
 
 
-@dataclass(eq=False)
-class Level:
-    """The top of one loop's body, where other stages can be computed."""
+class NestPlanner:
+    """Goes from the outermost loop inward, recording in `log` what the stage reads on the way."""
 
-    axis: Axis
-    loop: ir.For
-    scope: Scope
-    producers: list[Nest] = field(default_factory=list)
-
-
-class ReductionStart:
-    """The place, just outside the first reduction loop, where totals are reset."""
-
-
-@dataclass(eq=False)
-class TensorizeStart:
-    """The place just outside the loop that an intrinsic replaces."""
-
-    step: Step
-
-
-Item = Header | ir.Check | Level | ReductionStart | TensorizeStart
-
-
-@dataclass(eq=False)
-class Nest:
-    """Each item encloses those after it. In the middle, `values` are stored where `where` holds."""
-
-    stage: StageState
-    name: str
-    #: Where the nest runs, what consumers read of it there, and what it computes.
-    at: Scope
-    required: list[Window]
-    computed: list[Window]
-    items: list[Item] = field(default_factory=list)
-    #: The variables that belong to the result's axes, not to the reduction's.
-    spatial: set[ir.Var] = field(default_factory=set)
-    #: The axis that each `Within` recovers.
-    recovered: dict[ir.Var, Axis] = field(default_factory=dict)
-    element: tuple[Expr, ...] = ()
-    where: Expr = build.TRUE
-    values: list[Expr] = field(default_factory=list)
-    checks: list[ir.Check] = field(default_factory=list)
-
-    @property
-    def levels(self) -> dict[Hashable, Level]:
-        return {item.axis.key: item for item in self.items if isinstance(item, Level)}
-
-
-class Planner:
-    """Fills in a `Nest`, from its outermost loop inward, recording what it reads on the way."""
-
-    def __init__(self, nest: Nest, ctx: Context, log: ReadLog) -> None:
-        self.nest, self.ctx, self.stage = nest, ctx, nest.stage
-        self.scope = nest.at
-        self.origin = Origin(nest.name)
+    def __init__(
+        self,
+        request: Request,
+        facts: Facts,
+        stage: StageState,
+        at: Scope,
+        wanted: Sequence[Window],
+        log: ReadLog,
+    ) -> None:
+        self.request, self.facts, self.stage = request, facts, stage
+        self.name, self.at, self.scope = request.name(stage), at, at
+        self.computed = list(wanted)
+        self.items: list[Item] = []
+        self.spatial: set[ir.Var] = set()
+        self.recovered: dict[ir.Var, Axis] = {}
+        self.serial_loops: list[SerialLoop] = []
+        self.roles = Names()
         op = self.stage.op
         #: Names for the ends of reduction ranges that are read from memory, and their values.
         self.loaded: dict[Hashable, list[tuple[ir.Var, Expr]]] = {x.key: [] for x in op.reduce_axis}
         starts = {x.key: self._named(x, x.start, "start") for x in op.reduce_axis}
         extents = {x.key: self._named(x, self._length(x), "extent") for x in op.reduce_axis}
-        extents |= {x.key: window.extent for x, window in zip(op.axis, nest.computed, strict=True)}
-        self.axes = Axes.walk(self.stage, nest.name, extents, ctx.facts)
-        for split in self.axes.overlapping:
-            ctx.remarks.later(partial(explain.shifted, ctx, nest.name, split))
+        extents |= {x.key: window.extent for x, window in zip(op.axis, wanted, strict=True)}
+        self.axes = Axes.walk(self.stage, self.name, extents, facts)
         self.waiting = list(self.axes.recoveries)
-        self.reader = Reader(ctx, self.stage, log, {}, [])
+        self.reader = Reader(request, facts, stage, log)
         for dimension, axis in enumerate(op.axis):
             self._place_in_window(axis, dimension)
         for axis in op.reduce_axis:
             self._offset(axis, Window(starts[axis.key], extents[axis.key]))
         self.limits = list(op.limits)
 
-    def plan(self) -> None:
-        nest, op = self.nest, self.stage.op
-        tensorized = {
-            self.stage.position(x.arguments["axis"], x): x for x in self.stage.asked("tensorize")
-        }
+    def nest(self, level: Level | None, required: Sequence[Window]) -> Nest:
+        op = self.stage.op
+        tensorized = {self.stage.position(x.axis, x): x for x in self.stage.asked(Tensorize)}
         reducing = False
         for position, leaf in enumerate(self.stage.leaves):
             if position in tensorized:
-                if vector := self.scope.outermost(LoopKind.VECTORIZED):
-                    problem = f"an intrinsic cannot run in the vectorized loop {vector.var.name}."
-                    raise refusal(tensorized[position], problem, "Unroll that loop instead.")
-                nest.items.append(TensorizeStart(tensorized[position]))
+                self._start_intrinsic(tensorized[position], reducing)
             if leaf.is_reduction and not reducing:
                 self._start_reduction()
                 reducing = True
@@ -117,18 +75,54 @@ class Planner:
             self._recover_axes()
             if reducing:
                 self._apply_limits()
-            nest.items.append(Level(leaf, loop, self.scope))
+            self.items.append(Level(leaf, loop, self.scope))
         if op.fold is not None and not reducing:
             self._start_reduction()
 
-        nest.element = tuple(self.reader.roots[axis.node] for axis in op.axis)
-        (nest.where,), checks = self.reader.read([op.where], self.scope)
-        nest.items += checks
-        conds = () if nest.where is build.TRUE else (nest.where,)
-        nest.values, nest.checks = self.reader.read(op.values, self.scope, conds)
+        element = tuple(self.reader.roots[axis.node] for axis in op.axis)
+        (where,), checks = self.reader.read([op.where], self.scope)
+        self.items += checks
+        conds = () if where is build.TRUE else (where,)
+        values, checks = self.reader.read(op.values, self.scope, conds)
+        return Nest(
+            self.stage,
+            self.name,
+            level,
+            self.at,
+            tuple(required),
+            tuple(self.computed),
+            tuple(self.items),
+            frozenset(self.spatial),
+            self.recovered,
+            element,
+            where,
+            tuple(values),
+            tuple(checks),
+            tuple(self.axes.overlapping),
+            tuple(self.serial_loops),
+            tuple(self.reader.checked_indices),
+        )
+
+    def _start_intrinsic(self, step: Tensorize, reducing: bool) -> None:
+        if vector := self.scope.outermost(LoopKind.VECTORIZED):
+            problem = f"an intrinsic cannot run in the vectorized loop {vector.var.name}."
+            raise refusal(step, problem, "Unroll that loop instead.")
+        if reducing and "update" not in step.intrin.parts:
+            raise refusal(
+                step,
+                f"a reduction loop of {self.name} is outside the intrinsic, so it must add to "
+                f"earlier results, but {step.intrin.name} can only overwrite them.",
+                "Have its function return (body, reset, update).",
+            )
+        if not reducing and step.intrin.parts.keys() in ({"reset"}, {"update"}):
+            problem = f"{step.intrin.name} has no body."
+            raise refusal(
+                step, problem, "Have its function return a body, or a reset and an update."
+            )
+        self.items.append(step)
 
     def _length(self, axis: Axis) -> Expr:
-        length, facts = axis.length, self.ctx.facts
+        length, facts = axis.length, self.facts
         if not length.reads or max(map(abs, facts.range_of(length))) <= limits.MAX_TRIPS:
             return length
         start, stop = (
@@ -147,19 +141,19 @@ class Planner:
 
     def _place_in_window(self, axis: Axis, dimension: int) -> None:
         """Give the axis its variable, lengthening its window if a split rounds it up."""
-        window = self.nest.computed[dimension]
+        window = self.computed[dimension]
         if axis.key not in self.axes.padded:
             self._offset(axis, window)
             return
         extent, step = self.axes.padded[axis.key]
-        if any(map(self.ctx.is_argument, self.stage.op.outputs)):
+        if self.request.is_output(self.stage):
             raise refusal(
                 step,
                 f"rounding {axis.name} up from {window.extent} to {extent} would write past the "
-                f"end of the output {self.nest.name}.",
-                f'Use tail="auto", or cache_write {self.nest.name} and round the cache up.',
+                f"end of the output {self.name}.",
+                f'Use tail="auto", or cache_write {self.name} and round the cache up.',
             )
-        padded = self.nest.computed[dimension] = Window(window.start, extent, window.floor)
+        padded = self.computed[dimension] = Window(window.start, extent, window.floor)
         var = self._offset(axis, padded)
         ends = [window.stop] if window.ceiling is None else [window.stop, window.ceiling]
         real = build.all_of(build.less(var, end) for end in ends)
@@ -172,7 +166,7 @@ class Planner:
             var, value = ir.Var(axis.name), build.add(window.start, count)
             start, stop = window.floor or window.start, window.ceiling or window.stop
             causes = [self.stage.placement] if window.is_clipped else []
-            origin = Origin(self.nest.name, tuple(filter(None, causes)))
+            origin = Origin(self.name, tuple(filter(None, causes)))
             exact = not window.is_clipped
             self.waiting.append(
                 (axis, ir.Within(var, value, start, stop, (), "auto", exact, origin=origin))
@@ -181,8 +175,12 @@ class Planner:
         return var
 
     def _enter(self, header: Header) -> None:
-        self.nest.items.append(header)
+        self.items.append(header)
         self.scope = self.scope.enter(header)
+
+    def _origin(self, role: str, *steps: object) -> Origin:
+        """Two axes may have one name, but no two statements have one role."""
+        return Origin(self.name, steps, self.roles.fresh(role))
 
     def _resolved(self, expr: Expr) -> Expr:
         """An extent or a start, with the definition's axes replaced by this nest's variables."""
@@ -196,18 +194,18 @@ class Planner:
         extent = self._resolved(self.axes.extents[leaf.key])
         mark = self.stage.marks.get(leaf.key)
         makers = [r.step for r in self.stage.relations if any(x is leaf for x in r.products)]
-        origin = Origin(self.nest.name, (*([mark.step] if mark else []), *makers))
+        origin = self._origin(f"loop {leaf.name}", *([mark.step] if mark else []), *makers)
         loop = ir.For(self.axes.variables[leaf.key], build.ZERO, extent, (), origin=origin)
         if mark is not None:
-            loop = self._marked(replace(loop, kind=mark.kind, thread=mark.thread))
+            loop = self._marked(loop, mark)
         if not leaf.is_reduction:
-            self.nest.spatial.add(loop.var)
+            self.spatial.add(loop.var)
         self._enter(loop)
         return loop
 
-    def _marked(self, loop: ir.For) -> ir.For:
-        """`loop`, if it can run as marked; a serial loop and a remark if it cannot here."""
-        name, step, kind = loop.var.name, loop.origin.step, loop.kind
+    def _marked(self, loop: ir.For, mark: Mark) -> ir.For:
+        """`loop` as `mark` asks or, if it cannot run so here, still serial."""
+        name, step, kind = loop.var.name, mark.step, mark.kind
         if kind in (LoopKind.VECTORIZED, LoopKind.UNROLLED):
             loop = replace(loop, stop=simplify(loop.stop, self.scope.facts))
             count = build.as_int(loop.stop)
@@ -223,16 +221,18 @@ class Planner:
         around = self.scope.outermost(LoopKind.VECTORIZED)
         if kind is LoopKind.PARALLEL:
             around = around or self.scope.outermost(LoopKind.PARALLEL)
+        if kind is LoopKind.BOUND and self.request.target.is_gpu and self.stage.attachment:
+            around = around or next(x for x in self.at.headers[::-1] if isinstance(x, ir.For))
         too_short = kind is LoopKind.VECTORIZED and (build.as_int(loop.stop) or 0) < 2
         if kind is not LoopKind.UNROLLED and (around or too_short):
-            self.ctx.remarks.later(partial(explain.runs_serially, self.ctx, loop, around))
-            return replace(loop, kind=LoopKind.SERIAL, thread="")
-        return loop
+            self.serial_loops.append(SerialLoop(loop, mark, around))
+            return loop
+        return replace(loop, kind=kind, thread=mark.thread)
 
     def _let(self, var: ir.Var, value: Expr) -> None:
         (value,), checks = self.reader.read([value], self.scope)
-        self.nest.items += checks
-        self._enter(ir.Let(var, value, origin=self.origin))
+        self.items += checks
+        self._enter(ir.Let(var, value, origin=self._origin(f"let {var.name}")))
 
     def _is_ready(self, *exprs: Expr) -> bool:
         """Whether the loops entered so far determine `exprs`."""
@@ -247,10 +247,11 @@ class Planner:
             if self._is_ready(*inputs):
                 self.waiting = [pair for pair in self.waiting if pair[1] is not within]
                 value, start, stop = map(self._resolved, (within.value, within.start, within.stop))
-                self._enter(replace(within, value=value, start=start, stop=stop))
-                self.nest.recovered[within.var] = axis
+                origin = self._origin(f"range {within.var.name}", *within.origin.steps)
+                self._enter(replace(within, value=value, start=start, stop=stop, origin=origin))
+                self.recovered[within.var] = axis
                 if not axis.is_reduction:
-                    self.nest.spatial.add(within.var)
+                    self.spatial.add(within.var)
 
     def _sources(self, axis: Axis, within: ir.Within) -> list[Expr]:
         """What `within` waits for: its loops, even any that an extent of 1 folded away."""
@@ -258,7 +259,7 @@ class Planner:
         return [within.value, *(self.axes.variables[leaf.key] for leaf in loops)]
 
     def _start_reduction(self) -> None:
-        self.nest.items.append(ReductionStart())
+        self.items.append(ReductionStart())
         self._apply_limits()
 
     def _apply_limits(self) -> None:
@@ -276,8 +277,8 @@ class Planner:
             parts.append(self._resolved(part))
         tail = "auto" if limit.tail == "round_up" else limit.tail
         if limit.tail == "round_up" and not self.scope.facts.proves(build.less(*parts)):
-            problem = f"rounding {limit.name} up would add terms to {self.nest.name}."
+            problem = f"rounding {limit.name} up would add terms to {self.name}."
             raise refusal(limit.step, problem, 'Use tail="auto", "mask" or "peel".')
-        origin = Origin(self.nest.name, (limit.step,))
+        origin = self._origin(f"range {limit.name}", limit.step)
         var = ir.Var(limit.name)
         self._enter(ir.Within(var, parts[0], build.ZERO, parts[1], (), tail, origin=origin))

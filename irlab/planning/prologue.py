@@ -1,25 +1,20 @@
-"""Stride inference: arguments become buffers, and a prologue reads their sizes and strides.
-
-Nothing is scheduled yet, so the body is the definition: plain loops over each declared shape.
-"""
+"""Stride inference: arguments become buffers, and a prologue reads their sizes and strides."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from collections import defaultdict
 
 from irlab import ir
-from irlab.arith import linear, simplify
+from irlab.arith import Facts, linear
 from irlab.definition.axes import SizeSymbol
 from irlab.definition.requirements import Requirement
 from irlab.definition.tensor import ComputeOp, Tensor, producers_first
 from irlab.errors import DefinitionError
 from irlab.ir import ArrayInfo, Body, Expr, Origin, build
 from irlab.ir.expr import Symbol
-from irlab.ir.visit import bottom_up, subexpressions
-from irlab.planning.context import Context
-from irlab.planning.updates import assignments, updates
-from irlab.remarks import explain
+from irlab.ir.visit import subexpressions
+from irlab.planning.request import Request
+from irlab.schedule.steps.caches.stream import Stream
 
 #: An argument, one of its axes, and the extent declared there.
 _Place = tuple[ir.Buffer, int, Expr]
@@ -31,19 +26,21 @@ _PASS_COMPACT = (
 )
 
 
-def infer_strides(name: str, ctx: Context) -> ir.Function:
-    tensors = [arg for arg in ctx.args if isinstance(arg, Tensor)]
-    for tensor in tensors:
-        ctx.buffers[tensor] = _argument_buffer(tensor, ctx)
-    outputs = tuple(ctx.buffers[t] for t in tensors if ctx.state.producer(t))
-    params = tuple(ctx.buffers[arg] if isinstance(arg, Tensor) else arg for arg in ctx.args)
-    prologue = _Prologue(params, outputs, ctx).write()
-    return ir.Function(name, params, outputs, prologue, _definition(ctx))
+def infer_strides(request: Request) -> ir.Function:
+    """The kernel's signature and prologue. It has a parameter for each of `args`, and no body."""
+    params = tuple(_buffer(x, request) if isinstance(x, Tensor) else x for x in request.args)
+    outputs = tuple(
+        param
+        for arg, param in zip(request.args, params, strict=True)
+        if isinstance(arg, Tensor) and isinstance(param, ir.Buffer) and request.state.producer(arg)
+    )
+    prologue = _Prologue(params, outputs, request).write()
+    return ir.Function(request.kernel_name, params, outputs, prologue, ())
 
 
-def _argument_buffer(tensor: Tensor, ctx: Context) -> ir.Buffer:
+def _buffer(tensor: Tensor, request: Request) -> ir.Buffer:
     """A declared layout stands; a constant shape is compact; any other takes any view."""
-    name, declared = ctx.names[tensor], ctx.binds.get(tensor)
+    name, declared = request.names[tensor], request.binds.get(tensor)
     constant = all(isinstance(extent, ir.Const) for extent in tensor.extents)
     broadcast = declared is not None and declared.broadcast
     if declared is not None and not broadcast:
@@ -52,17 +49,23 @@ def _argument_buffer(tensor: Tensor, ctx: Context) -> ir.Buffer:
         strides = build.compact_strides(tensor.extents)
     else:
         strides = tuple(Symbol(f"{name}_stride{axis}") for axis in range(tensor.ndim))
-    alignment, label = declared.alignment if declared else 0, ctx.labels.label(tensor)
-    return ir.Buffer(name, tensor.type, tensor.extents, strides, alignment, broadcast, label)
+    alignment, label = declared.alignment if declared else 0, request.labels.label(tensor)
+    stage = request.state.producer(tensor)
+    streamed = bool(stage and stage.asked(Stream))
+    layout = tensor.extents, strides, alignment, broadcast
+    return ir.Buffer(name, tensor.type, *layout, label, streamed)
 
 
 class _Prologue:
     """Binds each symbol from the first place that determines it, and checks every other place."""
 
     def __init__(
-        self, params: tuple[ir.Buffer | ir.Var, ...], outputs: tuple[ir.Buffer, ...], ctx: Context
+        self,
+        params: tuple[ir.Buffer | ir.Var, ...],
+        outputs: tuple[ir.Buffer, ...],
+        request: Request,
     ) -> None:
-        self.ctx = ctx
+        self.request, self.facts = request, Facts()
         arrays = [param for param in params if isinstance(param, ir.Buffer)]
         self.inputs = [array for array in arrays if array not in outputs]
         self.arrays = [*self.inputs, *outputs]
@@ -75,8 +78,12 @@ class _Prologue:
         #: The extents and strides that were read into a symbol, and so need no check.
         self.free: set[Expr] = set()
         # Steps make new operations, so requirements are read from those that the user wrote.
-        written = [op for op in producers_first(ctx.state.outputs) if isinstance(op, ComputeOp)]
+        written = [op for op in producers_first(request.state.outputs) if isinstance(op, ComputeOp)]
         self.requirements = [(op.outputs[0], each) for op in written for each in op.requires]
+        self.axes_with_stride: dict[Expr, list[tuple[ir.Buffer, int]]] = defaultdict(list)
+        for array in self.arrays:
+            for axis, stride in enumerate(array.element_strides):
+                self.axes_with_stride[stride].append((array, axis))
         self.body: list[ir.Stmt] = []
 
     def write(self) -> Body:
@@ -108,7 +115,7 @@ class _Prologue:
                 others = [x for x in self._places(self.arrays) if x[:2] != (array, axis)]
                 value = self._solved(unknowns[0], [(array, axis, extent), *others])
                 assert value is not None
-                self._bind(unknowns[0], value, array)
+                self._bind(unknowns[0], value, array, "size")
                 if array in self.stretching and isinstance(value, ir.Select):
                     return True  # it may have come from elsewhere, so it is still to be checked
                 if parts[0].to_expr() is build.ONE:
@@ -147,31 +154,21 @@ class _Prologue:
         return is_one if array in self.stretching else build.FALSE
 
     def _bind_strides(self, array: ir.Buffer) -> None:
-        bound = []
         for axis, stride in enumerate(array.element_strides):
             if not isinstance(stride, ir.Var) or stride in self.known:
                 continue
-            sharing = [
-                (other, n)
-                for other in self.arrays
-                for n, shared in enumerate(other.element_strides)
-                if shared is stride
-            ]
+            sharing = self.axes_with_stride[stride]
             value = _first_relevant_stride(sharing)
             if array.broadcast:
                 is_one = build.equal(ArrayInfo(array, "shape", axis), 1)
                 value = build.select(is_one, build.ZERO, value)
             if len(sharing) == 1:
                 self.free.add(ArrayInfo(array, "strides", axis))
-                self.ctx.stride_symbols[stride] = array, axis
-            self._bind(stride, value, array)
-            bound.append(stride)
-        if bound:
-            self.ctx.remarks.later(partial(explain.symbolic_strides, self.ctx, array, bound))
+            self._bind(stride, value, array, "stride")
 
     def _require_all_known(self) -> None:
         exprs = [x for array in self.arrays for x in array.extents + array.element_strides]
-        for stage in self.ctx.state.stages.values():
+        for stage in self.request.state.stages.values():
             op = stage.op
             exprs += [*op.outputs[0].extents, *op.expressions]
             exprs += op.fold.results + op.fold.identities if op.fold else ()
@@ -184,7 +181,7 @@ class _Prologue:
             )
 
     def _check_nonnegative(self, size: SizeSymbol) -> None:
-        if not self.ctx.facts.proves(cond := build.at_most(0, size)):
+        if not self.facts.proves(cond := build.at_most(0, size)):
             message = f"The size {size.name} must not be negative, but it is ", size, "."
             self._check(cond, size.name, message)
             self._assume_nonnegative(size)
@@ -226,10 +223,10 @@ class _Prologue:
                 self._check(cond, array.name, message)
 
     def _check_requirement(self, tensor: Tensor, requirement: Requirement) -> None:
-        if self.ctx.facts.proves(requirement.cond):
+        if self.facts.proves(requirement.cond):
             return
-        stage = self.ctx.state.stages[tensor.key]
-        name, label = self.ctx.name(stage), self.ctx.labels.label(stage.op.outputs[0])
+        stage = self.request.state.stages[tensor.key]
+        name, label = self.request.name(stage), self.request.labels.label(stage.op.outputs[0])
         message: list[str | Expr] = [f"In {label}: {requirement.problem}"]
         sizes = [x for x in self.known if x in requirement.cond.uses and x.type == ir.INDEX]
         for size in sizes:
@@ -237,16 +234,17 @@ class _Prologue:
             message += [f"{start}, {size.name} is ", size, "." if size is sizes[-1] else ""]
         self.body.append(ir.Check(requirement.cond, "bounds", tuple(message), origin=Origin(name)))
 
-    def _bind(self, symbol: ir.Var, value: Expr, array: ir.Buffer) -> None:
+    def _bind(self, symbol: ir.Var, value: Expr, array: ir.Buffer, what: str) -> None:
         self.known[symbol] = None
-        self.body.append(ir.Let(symbol, value, origin=Origin(array.name)))
+        origin = Origin(array.name, role=f"{what} {symbol.name}")
+        self.body.append(ir.Let(symbol, value, origin=origin))
 
     def _check(self, cond: Expr, name: str, message: tuple[str | Expr, ...]) -> None:
         if cond is not build.TRUE:
             self.body.append(ir.Check(cond, "argument", message, origin=Origin(name)))
 
     def _assume_nonnegative(self, size: Expr) -> None:
-        self.ctx.facts = self.ctx.facts.assuming(build.at_most(0, size))
+        self.facts = self.facts.assuming(build.at_most(0, size))
 
 
 def _first_relevant_stride(axes: list[tuple[ir.Buffer, int]]) -> Expr:
@@ -264,56 +262,3 @@ def _irrelevant(array: ir.Buffer, axis: int) -> Expr:
         build.at_most(extent, 1) if other == axis else build.equal(extent, 0)
         for other, extent in enumerate(array.extents)
     )
-
-
-def _definition(ctx: Context) -> Body:
-    buffers = dict(ctx.buffers)
-    body: list[ir.Stmt] = []
-    for stage in ctx.state.stages.values():
-        origin = Origin(ctx.name(stage), (stage.made_by,) if stage.made_by else ())
-        for tensor in stage.op.outputs:
-            if tensor not in buffers:
-                extents = [simplify(build.maximum(x, 0), ctx.facts) for x in tensor.extents]
-                strides = build.compact_strides(extents)
-                buffers[tensor] = ir.Buffer(ctx.names[tensor], tensor.type, extents, strides)
-                body.append(ir.Allocate(buffers[tensor], on_demand=True, origin=origin))
-        nest = tuple(_element(stage.op, buffers, origin))
-        for axis in reversed(stage.op.axis):
-            nest = (ir.For(axis.node, axis.start, axis.stop, nest, origin=origin),)
-        body += nest
-    return tuple(body)
-
-
-def _element(op: ComputeOp, buffers: dict[Tensor, ir.Buffer], origin: Origin) -> Iterator[ir.Stmt]:
-    """The statements that compute one element of each output."""
-
-    @bottom_up
-    def stored(expr: Expr) -> Expr:
-        if isinstance(expr, ir.Load) and isinstance(expr.buffer, Tensor):
-            return ir.Load(buffers[expr.buffer], expr.indices)
-        return expr
-
-    results = [ir.Load(buffers[t], tuple(axis.node for axis in op.axis)) for t in op.outputs]
-    values = [stored(value) for value in op.values]
-    if op.fold is None:
-        yield from assignments(results, values, origin)
-        return
-    totals = results
-    if values[0].type != results[0].type:
-        totals = [ir.Load(ir.Buffer(f"{results[0].buffer.name}.acc", values[0].type, ()), ())]
-        yield ir.Allocate(totals[0].buffer, on_demand=True, origin=origin)
-    nest = updates(op.fold, totals, values, origin)
-    for cond in reversed(build.conjuncts(op.where)):
-        nest = (ir.If(stored(cond), nest, origin=origin),)
-    # A limit is tested early, since an inner range may be loaded at the index it protects.
-    limits = [stored(build.less(limit.value, limit.extent)) for limit in reversed(op.limits)]
-    for axis in (*reversed(op.reduce_axis), None):
-        for cond in [cond for cond in limits if axis is None or axis.node in cond.uses]:
-            limits.remove(cond)
-            nest = (ir.If(cond, nest, origin=origin),)
-        if axis is not None:
-            nest = (ir.For(axis.node, stored(axis.start), stored(axis.stop), nest, origin=origin),)
-    yield from assignments(totals, op.fold.identities, origin)
-    yield from nest
-    if totals is not results:
-        yield from assignments(results, totals, origin)

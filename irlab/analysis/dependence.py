@@ -1,0 +1,54 @@
+"""Which accesses of a flat body may touch the same memory. A place is named by a load of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from irlab import ir
+from irlab.arith import linear
+from irlab.ir import Body, Expr, Load, build
+from irlab.ir.visit import expressions, statements, subexpressions
+
+
+class Use(NamedTuple):
+    """One access. A prefetch, or a pointer given to outside code, is an `Address`."""
+
+    place: Load | ir.Address
+    is_store: bool
+
+
+def stored_place(store: ir.Store) -> Load:
+    return Load(store.buffer, store.indices, store.mask)
+
+
+def memory_uses(body: Body) -> Iterator[Use]:
+    """Every access, in the order in which they first run."""
+    for stmt in statements(body):
+        roots = expressions(stmt)
+        if isinstance(stmt, ir.Check):
+            roots += tuple(part for part in stmt.message if isinstance(part, Expr))
+        for expr in subexpressions(*roots, only_reading=True):
+            if isinstance(expr, Load | ir.Address):
+                yield Use(expr, is_store=False)
+        if isinstance(stmt, ir.Store):
+            yield Use(stored_place(stmt), is_store=True)
+        elif isinstance(stmt, ir.Prefetch):
+            yield Use(ir.Address(stmt.buffer, stmt.indices[0], "prefetch"), is_store=False)
+
+
+def first_element(place: Load | ir.Address) -> Expr | None:
+    """Where a scalar or contiguous access starts."""
+    index = place.children[0]
+    if isinstance(index, ir.Ramp) and index.stride is build.ONE:
+        return index.base
+    return index if index.type.lanes == 1 else None
+
+
+def are_apart(a: Load, b: Load) -> bool:
+    """Whether two places certainly share no element."""
+    first, second = first_element(a), first_element(b)
+    if first is None or second is None:
+        return False
+    gap = linear(second) - linear(first)
+    return not gap.terms and (gap.constant >= a.type.lanes or -gap.constant >= b.type.lanes)

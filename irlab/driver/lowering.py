@@ -1,0 +1,184 @@
+"""What `irlab.lower` returns: every stage, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from irlab import ir, lazy
+from irlab.analysis.accesses import Access, list_accesses
+from irlab.arith import simplify
+from irlab.definition.buffers import Buffer
+from irlab.definition.display import Displayed
+from irlab.definition.expr import user_value
+from irlab.definition.tensor import Tensor
+from irlab.driver.explaining import list_remarks
+from irlab.driver.request import checked_request
+from irlab.driver.snapshot import Snapshot
+from irlab.driver.stages import all_stages, later_stages
+from irlab.errors import Error
+from irlab.ir import build
+from irlab.ir.listing import function_text
+from irlab.ir.names import Names
+from irlab.planning.plan import LoopPlan, Refusal
+from irlab.planning.planner import plan
+from irlab.planning.regions import tightest_extent
+from irlab.remarks.remark import Remark
+from irlab.remarks.repairs import Repair
+from irlab.runtime.arguments import bind
+from irlab.schedule.front import Schedule
+from irlab.schedule.steps.caches.storage_align import StorageAlign
+from irlab.targets import Target
+
+if TYPE_CHECKING:
+    from irlab.backends import mlir
+else:
+    mlir = lazy.module("irlab.backends.mlir")
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """A computed tensor's extents, each an `int` where constant.
+
+    All but `declared` are per iteration of the loop that it is computed at: what consumers read,
+    what is computed, and what is stored. An inlined tensor is computed one element at a time, and
+    stored nowhere.
+    """
+
+    declared: tuple[Any, ...]
+    required: tuple[Any, ...]
+    computed: tuple[Any, ...]
+    allocated: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lowering(Displayed):
+    """A schedule, lowered. `str(lowering)` is the final IR; the other fields are the request."""
+
+    schedule: Schedule
+    args: tuple[Any, ...]
+    binds: Mapping[Tensor, Buffer]
+    target: Target
+    checked: bool
+    externs: Mapping[str, object] | None
+    #: The IR after each stage, in order.
+    snapshots: Mapping[str, Snapshot]
+    _plan: LoopPlan = field(repr=False)
+
+    @property
+    def _context(self) -> Any:
+        return _OldContext(self._plan)
+
+    @property
+    def function(self) -> ir.Function:
+        """The final IR."""
+        return next(reversed(list(self.snapshots.values()))).function
+
+    @property
+    def name(self) -> str:
+        """The kernel's name."""
+        return self.function.name
+
+    @cached_property
+    def bounds(self) -> dict[str, Bounds]:
+        """The regions of each computed tensor, by name."""
+        request = self._plan.request
+        tensors = (x for stage in request.state.stages.values() for x in stage.op.outputs)
+        return {request.names[tensor]: _bounds_of(tensor, self._plan) for tensor in tensors}
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        """Each load and store of the final IR, in order."""
+        return list_accesses(self.function)
+
+    @cached_property
+    def remarks(self) -> list[Remark]:
+        """What lowering decided, and why."""
+        return list_remarks(self._plan, list(self.snapshots.values()), self._repaired)
+
+    def strides(self, *arrays: object) -> dict[str, int]:
+        """The value that a call with these arrays gives each size and stride symbol."""
+        names, symbols = Names(), bind(self.function, arrays).symbols
+        return {names.of(symbol, symbol.name): value for symbol, value in symbols.items()}
+
+    def to_mlir(self) -> str:
+        """The final IR as MLIR text."""
+        return mlir.function_to_mlir(self.function)
+
+    def _repaired(self, repair: Repair) -> tuple[Schedule, list[Remark]]:
+        s = self.schedule._with_steps(repair.edit(self.schedule.steps))
+        return s, lower_schedule(s, *self._request).remarks
+
+    def _resumed(self, edited: Snapshot) -> Lowering:
+        """This lowering, with `edited` in place of a stage, and the later stages made from it."""
+        kept = list(takewhile(lambda x: x.name != edited.name, self.snapshots.values()))
+        later = later_stages(edited, self._plan.request.state, self.target)
+        return replace(self, snapshots={x.name: x for x in (*kept, edited, *later)})
+
+    @property
+    def _request(self) -> tuple[Any, ...]:
+        name = self._plan.request.kernel_name
+        return self.args, name, self.binds, self.target, self.checked, self.externs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It pickles as its request and its edits, and lowers again."""
+        edits = [snapshot for snapshot in self.snapshots.values() if snapshot.edited]
+        return _lowered_again, (self.schedule, self._request, edits)
+
+    def __repr__(self) -> str:
+        return function_text(self.function)
+
+
+def lower_schedule(
+    s: Schedule,
+    args: Sequence[object],
+    name: str,
+    binds: Mapping[Tensor, Buffer] | None,
+    target: Target,
+    checked: bool,
+    externs: Mapping[str, object] | None,
+) -> Lowering:
+    request = checked_request(s._state, args, binds, target, checked, name)
+    if isinstance(planned := plan(request), Refusal):
+        raise planned.error
+    try:
+        # A listing that was parsed has no schedule: all its stages come from its edit.
+        snapshots = {x.name: x for x in all_stages(planned, externs)} if s.outputs else {}
+    except Error as error:
+        request.labels.explain(error)
+        raise
+    given = tuple(args), dict(binds or {})
+    return Lowering(s.copy(), *given, target, checked, externs, snapshots, planned)
+
+
+def _lowered_again(s: Schedule, request: tuple[Any, ...], edits: Sequence[Snapshot]) -> Lowering:
+    return reduce(Lowering._resumed, edits, lower_schedule(s, *request))
+
+
+def _bounds_of(tensor: Tensor, plan: LoopPlan) -> Bounds:
+    stage = plan.request.state.producer(tensor)
+    assert stage is not None
+    nest = plan.nests.get(stage.key)
+    if nest is None:
+        each = (int(stage.is_inlined),) * tensor.ndim
+        return Bounds(tensor.shape, each, each, (0,) * tensor.ndim)
+    required = [tightest_extent(window, plan.facts) for window in nest.required]
+    computed = [window.extent for window in nest.computed]
+    allocated = list(computed)
+    if stage.asked(StorageAlign):  # padding shows as a longer axis just inside the aligned one
+        strides = plan.storage[tensor].buffer.element_strides
+        allocated[1:] = map(simplify, map(build.ceildiv, strides, strides[1:]))
+    return Bounds(
+        tensor.shape, *(tuple(map(user_value, x)) for x in (required, computed, allocated))
+    )
+
+
+class _OldContext:
+    def __init__(self, plan: LoopPlan) -> None:
+        self._plan = plan
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plan if hasattr(self._plan, name) else self._plan.request, name)

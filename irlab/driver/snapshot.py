@@ -1,0 +1,54 @@
+"""The IR after one stage of lowering."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from irlab import ir, lazy
+from irlab.backends.cpu.loader.externs import extern_caller
+from irlab.definition.display import Displayed
+from irlab.ir.listing import function_text
+from irlab.passes.events import Event
+from irlab.runtime.arguments import bind
+
+if TYPE_CHECKING:
+    from irlab.checking import interpreter
+else:
+    interpreter = lazy.module("irlab.checking.interpreter")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Snapshot(Displayed):
+    """The IR after the stage `name`. `changed` says whether that stage did anything."""
+
+    name: str
+    function: ir.Function
+    changed: bool
+    _externs: Mapping[str, object] | None = None
+    #: What the stage is for, in a line.
+    summary: str = ""
+    #: Whether it was given as text, and not made by the stage.
+    edited: bool = False
+    _events: tuple[Event, ...] = ()
+
+    def run(self, *arrays: object) -> Any:
+        """Run it in the checking interpreter. Arguments and result are as for a kernel."""
+        bound = bind(self.function, arrays)
+        interpreter.interpret(self.function, bound.values, extern_caller(self._externs))
+        return bound.result
+
+    def __repr__(self) -> str:
+        return function_text(self.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Events are only for the remarks of its lowering, and hold functions."""
+        return Snapshot, (
+            self.name,
+            self.function,
+            self.changed,
+            self._externs,
+            self.summary,
+            self.edited,
+        )

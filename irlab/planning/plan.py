@@ -1,0 +1,165 @@
+"""The plan: the tree of loops, the region of each tensor that they compute, and its storage.
+
+Every decision about loops and regions is made here, before any statement exists. `planner.py`
+makes a plan, `emit.py` writes it out as IR, and `analysis/` and the pictures read it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from irlab import ir
+from irlab.arith import Facts, simplify
+from irlab.definition.axes import Axis
+from irlab.definition.tensor import Tensor
+from irlab.errors import Error
+from irlab.ir import Expr, build
+from irlab.planning.regions import Read, Window
+from irlab.planning.request import Request
+from irlab.planning.scope import Header, Scope
+from irlab.schedule.relations import SplitRelation
+from irlab.schedule.state import Mark, StageState
+from irlab.schedule.step import Step
+from irlab.schedule.steps.loops.tensorize import Tensorize
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """The top of one loop's body, where other stages can be computed."""
+
+    axis: Axis
+    loop: ir.For
+    scope: Scope
+
+
+class ReductionStart:
+    """The point, just outside the first reduction loop, where totals are reset."""
+
+
+#: A `Tensorize` step stands just outside the loop that its intrinsic replaces.
+Item = Header | ir.Check | Level | ReductionStart | Tensorize
+
+
+class SerialLoop(NamedTuple):
+    """A loop that cannot run as `mark` asks: it is inside the loop `around`, or else too short."""
+
+    loop: ir.For
+    mark: Mark
+    around: ir.For | None
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedIndex:
+    """An index into `tensor` that could not be proved to lie below `extent`."""
+
+    tensor: Tensor
+    index: Expr
+    extent: Expr
+    from_data: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """One stage's loops. Each item encloses those after it.
+
+    In the middle, after the `checks`, `values` go to the `element` of each output if `where` holds.
+    """
+
+    stage: StageState
+    name: str
+    #: The loop of another stage that it is in, if any, and all that encloses it there.
+    level: Level | None
+    at: Scope
+    #: For each axis: what its readers need in one pass through `at`, and what it computes.
+    required: tuple[Window, ...]
+    computed: tuple[Window, ...]
+    items: tuple[Item, ...]
+    #: The variables that belong to the result's axes, not to the reduction's.
+    spatial: frozenset[ir.Var]
+    #: The axis that each `Within` recovers.
+    recovered: Mapping[ir.Var, Axis]
+    element: tuple[Expr, ...]
+    where: Expr
+    values: tuple[Expr, ...]
+    checks: tuple[ir.Check, ...]
+    #: What the user may not expect. Remarks are made from these.
+    overlapping: tuple[SplitRelation, ...]
+    serial_loops: tuple[SerialLoop, ...]
+    checked_indices: tuple[CheckedIndex, ...]
+
+    @property
+    def levels(self) -> dict[Hashable, Level]:
+        """Its loops, outermost first, by their axis's key."""
+        return {item.axis.key: item for item in self.items if isinstance(item, Level)}
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """`buffer` holds the `region` of a tensor. It is made at `level`, or else once in a call."""
+
+    buffer: ir.Buffer
+    level: Level | None = None
+    #: None for an argument, which is held whole.
+    region: tuple[Window, ...] | None = None
+
+    def element(self, indices: tuple[Expr, ...]) -> ir.Load:
+        """Where the tensor's element is: its indices count from the region's corner."""
+        if self.region is not None:
+            indices = tuple(
+                index if window.start is build.ZERO else simplify(build.sub(index, window.start))
+                for index, window in zip(indices, self.region, strict=True)
+            )
+        return ir.Load(self.buffer, indices)
+
+
+class Lookahead(NamedTuple):
+    """A prefetch of `tensor[indices]`, for each iteration of `loops`."""
+
+    tensor: Tensor
+    origin: ir.Origin
+    loops: tuple[ir.For, ...]
+    indices: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LoopPlan:
+    request: Request
+    #: The kernel's parameters and prologue, with no body, and what that prologue guarantees.
+    signature: ir.Function
+    facts: Facts
+    #: By stage key, producers first. A stage that is inlined, or that nothing reads, has none.
+    nests: Mapping[Hashable, Nest]
+    storage: Mapping[Tensor, Storage]
+    reads: Mapping[Tensor, list[Read]]
+    lookaheads: Mapping[Level, list[Lookahead]]
+
+    def nests_at(self, level: Level | None) -> list[Nest]:
+        """The children of a loop in the tree or, for None, its roots. They run in this order."""
+        return self._children.get(level, [])
+
+    def nest_named(self, name: str) -> Nest | None:
+        return self._by_name.get(name)
+
+    def reads_of(self, stage: StageState) -> list[Read]:
+        return [read for tensor in stage.op.outputs for read in self.reads.get(tensor, ())]
+
+    @cached_property
+    def _children(self) -> dict[Level | None, list[Nest]]:
+        children: dict[Level | None, list[Nest]] = {}
+        for nest in self.nests.values():
+            children.setdefault(nest.level, []).append(nest)
+        return children
+
+    @cached_property
+    def _by_name(self) -> dict[str, Nest]:
+        return {nest.name: nest for nest in self.nests.values()}
+
+
+class Refusal(NamedTuple):
+    """Why a schedule has no plan. `step` is at fault, and `error` is what `lower` raises."""
+
+    step: Step
+    error: Error

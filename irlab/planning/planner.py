@@ -1,0 +1,128 @@
+"""Bound inference: decide how much of each tensor to compute, and where.
+
+Consumers go first. Once the loops of all of a tensor's readers are planned, their reads give the
+box that it must cover in one iteration of the loop it is computed at; that box gives its own
+loops their extents; and its reads in turn bound the tensors before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from irlab import ir
+from irlab.arith.prologue import prologue_facts
+from irlab.definition.tensor import Tensor
+from irlab.errors import Error
+from irlab.planning.grid import check_grid
+from irlab.planning.nest_planner import NestPlanner
+from irlab.planning.plan import Level, LoopPlan, Nest, Refusal, Storage
+from irlab.planning.prefetch import lookaheads
+from irlab.planning.prologue import infer_strides
+from irlab.planning.reads import ReadLog
+from irlab.planning.regions import Read, required_windows, whole
+from irlab.planning.request import Request
+from irlab.planning.scope import Scope
+from irlab.planning.storage import scratch_storage
+from irlab.refusals import refusal
+from irlab.schedule.state import StageState
+from irlab.schedule.step import Step
+from irlab.schedule.steps.caches.cache_read import CacheRead
+from irlab.schedule.steps.caches.storage_align import StorageAlign
+from irlab.schedule.steps.placement.keep_shape import KeepShape
+
+
+def plan(request: Request) -> LoopPlan | Refusal:
+    """The plan, or the step that stands in its way. A fault that is no step's is raised."""
+    try:
+        return _plan(request)
+    except Error as error:
+        request.labels.explain(error)
+        if not isinstance(error.step, Step):
+            raise
+        return Refusal(error.step, error)
+
+
+def _plan(request: Request) -> LoopPlan:
+    signature = infer_strides(request)
+    facts = prologue_facts(signature)
+    storage = {
+        arg: Storage(param)
+        for arg, param in zip(request.args, signature.params, strict=True)
+        if isinstance(arg, Tensor) and isinstance(param, ir.Buffer)
+    }
+    root, log = Scope((), facts), ReadLog(list)
+    nests: dict[Hashable, Nest] = {}
+    for stage in reversed(list(request.state.stages.values())):
+        reads = [read for tensor in stage.op.outputs for read in log[tensor]]
+        is_output = request.is_output(stage)
+        if is_output:
+            _check_output(stage, request)
+        _check_cache(stage, request)
+        if stage.is_inlined or not (reads or is_output):
+            continue
+
+        level = _attachment(stage, reads, request, nests)
+        at, declared = root if level is None else level.scope, stage.tensor.extents
+        full = [whole(extent, facts) for extent in declared]
+        required = full if is_output else required_windows(reads, declared, at, root)
+        kept = _kept_dimensions(stage)
+        wanted = [full[n] if n in kept else window for n, window in enumerate(required)]
+        nest = NestPlanner(request, facts, stage, at, wanted, log).nest(level, required)
+        nests[stage.key] = nest
+        for tensor in stage.op.outputs:
+            if tensor not in storage:
+                storage[tensor] = scratch_storage(request.names[tensor], tensor, nest, facts)
+    nests = dict(reversed(nests.items()))
+    if request.target.is_gpu:
+        check_grid(nests.values())
+    ahead = lookaheads(request.state, nests, log)
+    return LoopPlan(request, signature, facts, nests, storage, dict(log), ahead)
+
+
+def _check_output(stage: StageState, request: Request) -> None:
+    for step in filter(None, [stage.placement, *stage.asked(StorageAlign)]):
+        raise refusal(
+            step,
+            f"{request.name(stage)} is in args, so all of it is stored, in the caller's array.",
+            "Leave it out of args, or cache_write it and schedule the cache.",
+        )
+
+
+def _check_cache(stage: StageState, request: Request) -> None:
+    if isinstance(step := stage.made_by, CacheRead) and request.stretches(step.tensor):
+        raise refusal(
+            step,
+            f"{step.tensor.name} is declared auto_broadcast, but a copy of it would not stretch.",
+            "Copy it with a te.compute of the stretched shape instead.",
+        )
+
+
+def _attachment(
+    stage: StageState, reads: list[Read], request: Request, nests: dict[Hashable, Nest]
+) -> Level | None:
+    """The loop that `stage` is computed at, which must enclose every read of it."""
+    step, at = stage.placement, stage.attachment
+    if step is None or at is None:
+        return None
+    name, parent = request.name(stage), request.state.stage(at.parent, step)
+    if parent.key not in nests:
+        why = "is inlined, so it has no loops" if parent.is_inlined else f"does not use {name}"
+        raise refusal(step, f"{parent.name} {why}.", f"Try a loop of {reads[0].reader}.")
+    level = nests[parent.key].levels[parent.leaf(at.axis, step).key]
+    for read in reads:
+        if not level.scope.contains(read.scope):
+            raise refusal(
+                step,
+                f"{name} would exist only inside the loop {level.axis.name} of {parent.name}, but "
+                f"{read.reader} reads it outside that loop.",
+                f"Compute {name} further out, or compute {read.reader} inside the loop too.",
+            )
+    return level
+
+
+def _kept_dimensions(stage: StageState) -> set[int]:
+    return {
+        stage.dimension(axis, step)
+        for step in stage.asked(KeepShape)
+        for axis in step.axes or stage.op.axis
+    }

@@ -1,0 +1,54 @@
+"""What is to be compiled: a schedule's state, the kernel's parameters, and the machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from irlab import ir
+from irlab.definition.buffers import Buffer
+from irlab.definition.tensor import Tensor
+from irlab.schedule.labels import Labels, unique_names
+from irlab.schedule.state import StageState, State
+from irlab.targets import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    state: State
+    args: Sequence[Tensor | ir.Var]
+    binds: Mapping[Tensor, Buffer]
+    target: Target
+    #: Whether an index that cannot be proved in range is checked when the kernel runs.
+    checked: bool = True
+    kernel_name: str = "main"
+
+    @cached_property
+    def names(self) -> dict[Tensor, str]:
+        """Each tensor's name in the IR, which is unique even if the user's is not."""
+        return unique_names(self.state, self.args, self.binds)
+
+    @cached_property
+    def labels(self) -> Labels:
+        """What errors call tensors."""
+        return Labels(self.args, self.names)
+
+    @cached_property
+    def _arguments(self) -> frozenset[Tensor | ir.Var]:
+        return frozenset(self.args)
+
+    def name(self, stage: StageState) -> str:
+        """What remarks and origins call a stage."""
+        return self.names[stage.tensor]
+
+    def is_argument(self, tensor: Tensor) -> bool:
+        return tensor in self._arguments
+
+    def is_output(self, stage: StageState) -> bool:
+        """Whether the caller's array holds one of its tensors."""
+        return any(map(self.is_argument, stage.op.outputs))
+
+    def stretches(self, tensor: Tensor) -> bool:
+        """Whether it is declared auto_broadcast."""
+        return tensor in self.binds and self.binds[tensor].broadcast

@@ -1,0 +1,1 @@
+"""Steps that copy, pad, prefetch or stream a tensor's memory."""

@@ -1,0 +1,33 @@
+"""The `prefetch` step."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from irlab.definition.axes import Axis
+from irlab.definition.tensor import Tensor
+from irlab.refusals import refusal
+from irlab.schedule.state import StageState, State
+from irlab.schedule.step import Applied, Step
+
+
+class Prefetch(Step):
+    """In each iteration of `axis`, fetch the part of `tensor` needed `offset` iterations on."""
+
+    method = "prefetch"
+
+    source: Tensor
+    axis: Axis
+    offset: int
+
+    @classmethod
+    def called(cls, reader: Tensor, /, tensor: Tensor, axis: Axis, offset: int) -> Self:
+        return cls(reader, tensor, axis, offset)
+
+    def rule(self, state: State, stage: StageState) -> Applied:
+        stage.position(self.axis, self)
+        self.whole_number("offset", least=0)
+        source = self.source
+        if not isinstance(source, Tensor) or state.current(source) is None:
+            raise refusal(self, *state.why_no_stage(source))
+        return super().rule(state, stage)

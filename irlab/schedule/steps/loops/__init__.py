@@ -1,0 +1,1 @@
+"""Steps that reshape a stage's loops, or say how one runs."""

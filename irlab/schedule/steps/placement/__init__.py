@@ -1,0 +1,1 @@
+"""Steps that say where a tensor is computed, and how much of it."""

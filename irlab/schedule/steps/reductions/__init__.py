@@ -1,0 +1,1 @@
+"""Steps that do a reduction in two: partial results first, then their merge."""
