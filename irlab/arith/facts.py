@@ -11,29 +11,35 @@ from math import inf
 from irlab.arith.elimination import eliminate
 from irlab.arith.linear import Linear, factors, inequalities, linear
 from irlab.arith.ranges import ANYTHING, Range, range_from_operands
+from irlab.arith.witness import has_witness
 from irlab.ir import BOOL, INDEX, Binary, Buffer, Const, Expr, Select, Var, build
+from irlab.ir.visit import is_heavily_shared
 from irlab.recursion import recursive
 
 #: At most this many `min`, `max` and `if_then_else` atoms are split into their two cases.
 _MOST_SPLITS = 4
+#: A proof looks into this many atoms, so that its cost does not grow with the program.
+_MOST_ATOMS = 48
+#: Up to these facts and this depth, elimination is quicker than looking for a counterexample.
+_FEW_ROWS, _SHALLOW = 3, 4
 _UNKNOWN = Var("unknown")
 
 
 class Facts:
     """A set of true statements about indices. Adding one gives a new set."""
 
-    __slots__ = ("_bounds", "_extended", "_proved", "_ranges", "_rows", "forms", "simplified")
-
     def __init__(self) -> None:
         #: Constant bounds on single atoms, and everything else as `row >= 0`.
         self._bounds: dict[Expr, Range] = {}
         self._rows: tuple[Linear, ...] = ()
         self._ranges: dict[Expr, Range] = {}
+        self._lemmas: dict[Expr, list[Linear]] = {}
         self._proved: dict[object, bool] = {}
         #: Pass after pass walks the same loops, and gets the same facts with their memos.
         self._extended: dict[object, Facts] = {}
         #: The simplifier's memos, which are valid for exactly these facts.
         self.forms: dict[Expr, Linear] = {}
+        self.partial_forms: dict[Expr, Linear] = {}
         self.simplified: dict[Expr, Expr] = {}
 
     def within(self, var: Var, start: Expr, stop: Expr, value: Expr | None = None) -> Facts:
@@ -122,7 +128,7 @@ class Facts:
     @recursive
     def _proves_conjunct(self, cond: Expr) -> bool:
         match cond:
-            case Binary("|", a, b) | Select(a, Const(True), b):
+            case Binary("|", a, b) | Select(a, Const(True), b) if not is_heavily_shared(cond):
                 return self.proves(a) or self.assuming(build.negate(a)).proves(b)
             case Binary("!=", a, b) if a.type.is_integer:
                 return self.proves(build.less(a, b)) or self.proves(build.less(b, a))
@@ -162,6 +168,9 @@ class Facts:
     def _contradicts(self, claim: Linear) -> bool:
         if not self._ranges_may_be_loose(claim):
             return False
+        is_hard = len(self._rows) > _FEW_ROWS or any(x.depth > _SHALLOW for x in claim.terms)
+        if is_hard and has_witness([claim, *self._rows], self.range_of):
+            return False
         rows, splits = self._system(claim)
         if eliminate(rows) is None:
             return True
@@ -181,11 +190,15 @@ class Facts:
         seen: set[Expr] = set()
         splits = []
         for row in rows:  # grows as it is read
+            if len(seen) > _MOST_ATOMS:
+                break  # the nearest are in, and forgetting rows only proves less
             for atom in row.terms:
                 if atom in seen:
                     continue
                 seen.add(atom)
-                rows += self._lemmas(atom)
+                if atom not in self._lemmas:
+                    self._lemmas[atom] = self._lemmas_of(atom)
+                rows += self._lemmas[atom]
                 if cases := _cases(atom):
                     splits.append(cases)
                 if not atom.uses <= names:
@@ -194,7 +207,7 @@ class Facts:
                     waiting = [fact for fact in waiting if not fact.mentions(names)]
         return rows, splits
 
-    def _lemmas(self, atom: Expr) -> list[Linear]:
+    def _lemmas_of(self, atom: Expr) -> list[Linear]:
         """Rows that hold by the meaning of `atom`."""
         me = Linear({atom: 1})
         low, high = self.range_of(atom)

@@ -14,6 +14,9 @@ from irlab.recursion import recursive
 
 #: A product is multiplied out only while it has at most this many terms.
 _MOST_TERMS = 24
+#: A longer product is not taken apart. Each squaring doubles the length.
+_MOST_FACTORS = 40
+_GREATEST = 1 << 64
 
 
 class Linear:
@@ -101,9 +104,16 @@ class Linear:
 
 def factors(atom: Expr) -> list[Expr]:
     """The factors of a product; of anything else, just itself."""
-    if isinstance(atom, Binary) and atom.op == "*":
-        return [*factors(atom.a), *factors(atom.b)]
-    return [atom]
+    found, waiting = [], [atom]
+    while waiting:
+        part = waiting.pop()
+        if not (isinstance(part, Binary) and part.op == "*"):
+            found.append(part)
+        elif len(found) + len(waiting) < _MOST_FACTORS:
+            waiting += part.b, part.a
+        else:
+            return [atom]
+    return found
 
 
 def monomial(parts: list[Expr]) -> Expr:
@@ -118,13 +128,17 @@ def linear(expr: Expr) -> Linear:
     match expr:
         case Const(value):
             return Linear({}, int(value))
-        case Binary("+", a, b):
-            return linear(a) + linear(b)
-        case Binary("-", a, b):
-            return linear(a) - linear(b)
-        case Binary("*", a, b):
-            return linear(a) * linear(b)
+        case Binary("+" | "-" | "*" as op, a, b):
+            return combined(op, linear(a), linear(b))
     return Linear({expr: 1})
+
+
+def combined(op: str, a: Linear, b: Linear) -> Linear:
+    """`a op b`, for one of `+ - *`. It stays one atom if no index could hold its coefficients."""
+    form = a + b if op == "+" else a - b if op == "-" else a * b
+    if max(map(abs, (form.constant, *form.terms.values()))) <= _GREATEST:
+        return form
+    return Linear({Binary(op, a.to_expr(), b.to_expr()): 1})
 
 
 def inequalities(cond: Expr) -> list[Linear] | None:

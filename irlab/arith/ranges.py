@@ -11,6 +11,8 @@ from irlab.recursion import recursive
 #: The least and greatest possible value. Each is a whole number, or infinite.
 Range = tuple[float, float]
 ANYTHING: Range = (-inf, inf)
+#: Bounds past this are given up: each squaring doubles their digits.
+_VAST = 1 << 256
 
 
 @recursive
@@ -18,7 +20,8 @@ def range_from_operands(expr: Expr, range_of: Callable[[Expr], Range]) -> Range:
     """The range of an integer expression, given a way to find its operands'."""
     low, high = _unwrapped_range(expr, range_of)
     if expr.type == INDEX:
-        return low, high
+        low = min(low, _VAST) if low > -_VAST else -inf
+        return low, max(high, -_VAST) if high < _VAST else inf
     least, greatest = expr.type.limits
     return (low, high) if least <= low and high <= greatest else (least, greatest)
 

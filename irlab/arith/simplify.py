@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import gcd, inf
 
 from irlab.arith.facts import Facts
-from irlab.arith.linear import Linear, factors, linear, monomial
+from irlab.arith.linear import Linear, combined, factors, linear, monomial
 from irlab.ir import (
     BOOL,
     INDEX,
@@ -21,7 +21,7 @@ from irlab.ir import (
     build,
 )
 from irlab.ir.expr import COMPARISONS
-from irlab.ir.visit import map_children
+from irlab.ir.visit import is_heavily_shared, map_children
 from irlab.recursion import recursive
 
 
@@ -48,20 +48,23 @@ def simplified_form(expr: Expr, facts: Facts) -> Linear:
     return form
 
 
-@recursive
 def _form(expr: Expr, facts: Facts) -> Linear:
+    if isinstance(expr, Const):
+        return Linear({}, int(expr.value))
+    form = facts.partial_forms.get(expr)
+    if form is None:
+        form = facts.partial_forms[expr] = _new_form(expr, facts)
+    return form
+
+
+@recursive
+def _new_form(expr: Expr, facts: Facts) -> Linear:
     match expr:
-        case Const(value):
-            return Linear({}, int(value))
         case Var():
             low, high = facts.range_of(expr)
             return Linear({}, int(low)) if low == high else Linear({expr: 1})
-        case Binary("+", a, b):
-            return _form(a, facts) + _form(b, facts)
-        case Binary("-", a, b):
-            return _form(a, facts) - _form(b, facts)
-        case Binary("*", a, b):
-            return _form(a, facts) * _form(b, facts)
+        case Binary("+" | "-" | "*" as op, a, b):
+            return combined(op, _form(a, facts), _form(b, facts))
         case Binary("//" | "%" as op, a, b):
             both = divide(simplified_form(a, facts), simplified_form(b, facts), facts)
             return both[op == "%"]
@@ -91,6 +94,8 @@ def _simplify_operation(expr: Expr, facts: Facts) -> Expr:
         cond = simplify(expr.cond, facts)
         if isinstance(cond, Const | Broadcast) and (known := _uniform_value(cond)) is not None:
             return simplify(expr.then if known else expr.otherwise, facts)
+        if is_heavily_shared(expr):
+            return build.select(cond, simplify(expr.then, facts), simplify(expr.otherwise, facts))
         then = simplify(expr.then, facts.assuming(cond))
         otherwise = simplify(expr.otherwise, facts.assuming(build.negate(cond)))
         return build.select(cond, then, otherwise)
@@ -186,6 +191,7 @@ def _divide_by_constant(form: Linear, divisor: int, facts: Facts) -> tuple[Linea
     return whole + linear(quotient_expr), linear(remainder_expr)
 
 
+@recursive
 def _rejoin_quotients(form: Linear, facts: Facts) -> Linear:
     """Turn `(x // d)*d + x % d` back into `x`. Flattening a fused loop's index leaves many."""
     for atom, coefficient in form.terms.items():

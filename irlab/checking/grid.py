@@ -13,12 +13,15 @@ from irlab.checking import estimates
 from irlab.checking.estimates import Array, Estimate, unsure_where, worst
 from irlab.checking.unheld import Unheld
 from irlab.errors import BoundsError, DefinitionError, TargetError
-from irlab.ir.visit import subexpressions
+from irlab.ir.visit import needed_either_way, node_count, subexpressions
+from irlab.recursion import recursive
 
 #: A failure is one number: which read it was, above the index that was out of range.
 _INDEX_BITS = 42
 #: Vulkan allows a division 2.5 ulp.
 _GPU_ULPS = 3
+#: Larger sides of a choice are not evaluated again to see if they meet, but taken to jump.
+_LARGEST_JOIN = 128
 
 
 def dtype_of(type: ir.Type) -> np.dtype[Any]:
@@ -85,16 +88,15 @@ class Grid:
             self._known[expr] = known
         return known
 
+    @recursive
     def _evaluate(self, expr: ir.Expr) -> Estimate:
         match expr:
             case ir.Var():
                 return self.variables[expr] if expr in self.variables else self.world.symbols[expr]
             case ir.Const(value, type):
                 return Estimate(dtype_of(type).type(value))
-            case ir.Select(cond, then, otherwise) if self.world.call_extern and _calls_out(expr):
-                test = self.evaluate(cond)
-                sides = self.where(test.value), self.where(~test.value)
-                return estimates.select(test, sides[0].evaluate(then), sides[1].evaluate(otherwise))
+            case ir.Select() if self.world.call_extern and _calls_out(expr):
+                return self._choose_before_calling(expr)
             case ir.Select(cond, then, otherwise) if self.world.ignores_jumps and self._joins(expr):
                 return estimates.select(
                     self._evaluate(cond), *map(self.evaluate, (then, otherwise))
@@ -120,12 +122,23 @@ class Grid:
                 return self._extern(expr, operands)
         raise DefinitionError(f"{self.reader} cannot be checked: it uses `{expr}`.")
 
+    def _choose_before_calling(self, choice: ir.Select) -> Estimate:
+        test = self.evaluate(choice.cond)
+        for part in needed_either_way(choice):
+            self.evaluate(part)
+        sides = self.where(test.value), self.where(~test.value)
+        for side in sides:
+            side._known.update(self._known)
+        return estimates.select(test, *map(Grid.evaluate, sides, choice.children[1:]))
+
     def _joins(self, choice: ir.Select) -> bool:
         """Whether its sides meet where its condition tips, as a leaky ReLU's do."""
         match choice.cond:
             case ir.Binary("<" | "<=", a, b) if a.type.is_float:
                 moving, edge = (b, a) if isinstance(a, ir.Const) else (a, b)
-                tipping = replace(self)
+                if node_count(choice) - node_count(moving) > _LARGEST_JOIN:
+                    return False
+                tipping = replace(self, world=replace(self.world, ignores_jumps=False))
                 tipping._known[moving] = self.evaluate(edge)
                 then, otherwise = map(tipping.evaluate, (choice.then, choice.otherwise))
                 return bool(np.all(then.value == otherwise.value))

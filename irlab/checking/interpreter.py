@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from irlab import ir
-from irlab.checking.closures import Closure, ExprCompiler, ExternCaller, Frame
+from irlab.checking.environment import Environment, ExternCaller
 from irlab.checking.memory import (
     Fault,
     Memory,
@@ -23,16 +22,19 @@ from irlab.checking.memory import (
 )
 from irlab.errors import ArgumentError, BoundsError
 from irlab.ir.build import TRUE, as_int, compact_strides
+from irlab.ir.evaluate import Frame, operation_count
 from irlab.ir.idle import has_output, may_act
 from irlab.ir.values import convert
-from irlab.ir.visit import expressions, names_bound, statements, subexpressions
-from irlab.limits import deep_recursion
+from irlab.ir.visit import bodies, expressions, names_bound, statements, subexpressions
+from irlab.recursion import recursive
 
 Action = Callable[[Frame], None]
 Values = Sequence[NDArray[Any] | bool | int | float]
 
 #: A loop longer than this is skipped if it has nothing to do.
 _LONG_LOOP = 1 << 10
+#: Statements nested no deeper than this cannot fill the stack as they run.
+_SHALLOW_NEST = 48
 
 
 class TooMuchWork(Exception):
@@ -71,17 +73,18 @@ def _stores(body: ir.Body) -> list[ir.Store]:
     return [stmt for stmt in statements(body) if isinstance(stmt, ir.Store)]
 
 
+@recursive
 def _cost(body: ir.Body) -> int:
     """The operations in one pass over `body`, leaving out inner loops' bodies."""
     total = 1
     for stmt in body:
-        total += sum(expr.size * (1 + expr.type.lanes // 4) for expr in expressions(stmt))
+        total += sum(operation_count(x) * (1 + x.type.lanes // 4) for x in expressions(stmt))
         if isinstance(stmt, ir.Guard | ir.If | ir.Within | ir.Tensorized):
-            total += _cost(stmt.body)
+            total += max(map(_cost, bodies(stmt)))
     return total
 
 
-class _Interpreter(ExprCompiler):
+class _Interpreter(Environment):
     def __init__(
         self,
         function: ir.Function,
@@ -91,6 +94,7 @@ class _Interpreter(ExprCompiler):
     ) -> None:
         super().__init__(function.flat, call_extern)
         self.function, self.budget, self.counts = function, budget, counts
+        self.depth = 0
         self.on_demand: set[ir.Buffer] = set()
         self.native: set[ir.Buffer] = set()
         if call_extern is not None:
@@ -102,20 +106,19 @@ class _Interpreter(ExprCompiler):
         for param, value in zip(self.function.params, values, strict=True):
             if isinstance(param, ir.Var):
                 number = value.item() if isinstance(value, np.ndarray | np.generic) else value
-                self.scope[param] = self.new_slot(convert(number, param.type))
+                self.bind(param, convert(number, param.type))
                 continue
             array, is_output = np.asarray(value), param in self.function.outputs
             memory = argument_memory(param.name, array, is_output, param in self.native)
-            self.scope[param] = self.new_slot(memory)
+            self.bind(param, memory)
             if is_output:
                 outputs.append((memory, array))
         try:
-            with deep_recursion():
-                for stmt in self.function.prologue:
-                    self.statement(stmt)(self.frame)
-                self._adopt_declared_strides()
-                if self.expr(has_output(self.function))(self.frame):
-                    self.body(self.function.body)(self.frame)
+            for stmt in self.function.prologue:
+                self.statement(stmt)(self.frame)
+            self._adopt_declared_strides()
+            if self.expr(has_output(self.function))(self.frame):
+                self.body(self.function.body)(self.frame)
         finally:
             for memory, array in outputs:
                 write_back(memory, array)
@@ -128,19 +131,11 @@ class _Interpreter(ExprCompiler):
                 strides = tuple(self.expr(stride)(self.frame) for stride in param.element_strides)
                 self.frame[self.scope[param]].strides = strides
 
-    def _bind(self, name: ir.Var | ir.Buffer) -> int:
-        self.scope[name] = slot = self.new_slot()
-        return slot
-
-    @contextmanager
-    def _inner_scope(self) -> Iterator[None]:
-        outer, self.scope = self.scope, dict(self.scope)
-        yield
-        self.scope = outer
-
+    @recursive
     def body(self, body: ir.Body) -> Action:
         actions = []
-        with self._inner_scope():
+        self.depth += 1
+        with self.inner_scope():
             for position, stmt in enumerate(body):
                 # If a `Let` fails, so does all that follows it.
                 unit = body[position:] if isinstance(stmt, ir.Let) else (stmt,)
@@ -150,21 +145,21 @@ class _Interpreter(ExprCompiler):
                         break
                 else:
                     actions.append(self.statement(stmt))
-        return _in_order(actions)
+        self.depth -= 1
+        return recursive(_in_order(actions)) if self.depth > _SHALLOW_NEST else _in_order(actions)
 
     def _makes_one_element_on_demand(self, body: ir.Body) -> bool:
         stores = _stores(body)
         return bool(stores) and all(
             store.buffer in self.on_demand
+            and store.value.type.lanes == 1
+            and store.mask is None
             and all(self.scope.keys() >= index.uses for index in store.indices)
             for store in stores
         )
 
     def _deferring_errors(self, body: ir.Body) -> Action:
-        targets = [
-            (self.slot_of(store.buffer), self.locate(store.buffer, store.indices, None))
-            for store in _stores(body)
-        ]
+        targets = [(self.slot_of(x.buffer), self.destination(x)) for x in _stores(body)]
         waiting, self.on_demand = self.on_demand, set()
         attempt = self.body(body)
         self.on_demand = waiting
@@ -186,7 +181,7 @@ class _Interpreter(ExprCompiler):
             case ir.For():
                 return self._loop(stmt)
             case ir.Let(var, value):
-                evaluate, slot = self.expr(value), self._bind(var)
+                evaluate, slot = self.expr(value), self.bind(var)
                 return lambda frame: frame.__setitem__(slot, evaluate(frame))
             case ir.Within():
                 return self._within(stmt)
@@ -219,8 +214,8 @@ class _Interpreter(ExprCompiler):
             shared = [self.scope[name] for name in names_bound(loop.body) if name in self.scope]
             watched = {slot: (*outer_watchers.get(slot, ()), races) for slot in shared}
             self.watchers = outer_watchers | watched
-        with self._inner_scope():
-            slot = self._bind(loop.var)
+        with self.inner_scope():
+            slot = self.bind(loop.var)
             body = self.body(loop.body)
         self.watchers = outer_watchers
 
@@ -242,8 +237,8 @@ class _Interpreter(ExprCompiler):
 
     def _within(self, stmt: ir.Within) -> Action:
         value, start, stop = (self.expr(expr) for expr in expressions(stmt))
-        with self._inner_scope():
-            slot = self._bind(stmt.var)
+        with self.inner_scope():
+            slot = self.bind(stmt.var)
             body = self.body(stmt.body)
 
         def run(frame: Frame) -> None:
@@ -268,7 +263,7 @@ class _Interpreter(ExprCompiler):
         buffer = stmt.buffer
         extents = [self.expr(extent) for extent in buffer.extents]
         strides = [self.expr(s) for s in buffer.element_strides or compact_strides(buffer.extents)]
-        slot, native = self._bind(buffer), buffer in self.native
+        slot, native = self.bind(buffer), buffer in self.native
         if stmt.on_demand:
             self.on_demand.add(buffer)
 
@@ -287,7 +282,7 @@ class _Interpreter(ExprCompiler):
         if buffer in self.function.params and buffer not in self.function.outputs:
             raise Fault(f"{buffer.name} is an input, but it is stored to.")
         slot, value = self.slot_of(buffer), self.expr(store.value)
-        locate: Closure = self.locate(buffer, store.indices, store.mask)
+        locate = self.destination(store)
 
         def scalar(frame: Frame) -> None:
             result, offset, memory = value(frame), locate(frame), frame[slot]

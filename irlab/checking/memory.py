@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from irlab import ir
 from irlab.errors import BoundsError, Error
+from irlab.runtime.arrays import without_repeats as without_repeats
 
 #: Allocations are aligned to a cache line, and to more if their buffer says so.
 _ALIGNMENT = 64
@@ -108,11 +109,6 @@ def _span(array: NDArray[Any]) -> NDArray[Any]:
     ascending = array[..., *directions]
     reach = sum((n - 1) * s for n, s in zip(array.shape, element_strides(ascending), strict=True))
     return as_strided(ascending, (reach + 1,), (array.itemsize,))
-
-
-def without_repeats(strides: Sequence[int]) -> Any:
-    """An index that cuts each broadcast axis to 1. It may be huge, but is all the same memory."""
-    return (..., *(slice(None if stride else 1) for stride in strides))
 
 
 def argument_memory(name: str, array: NDArray[Any], is_output: bool, native: bool) -> Memory:

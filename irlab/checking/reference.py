@@ -20,7 +20,6 @@ from irlab.checking.unheld import SPARSE, Box, Unheld
 from irlab.definition.tensor import ComputeOp, Limit, Operation, Tensor, producers_first
 from irlab.ir.expr import Number
 from irlab.ir.visit import subexpressions
-from irlab.limits import deep_recursion
 
 #: No temporary array has many more elements than this.
 BLOCK = 1 << 20
@@ -77,13 +76,14 @@ class Evaluation:
         on_gpu: bool = False,
     ) -> None:
         self._outputs = outputs
-        self.world = _world(symbols, call_extern, frozenset(stretched), on_gpu)
+        sizes = {var: Estimate(dtype_of(var.type).type(x)) for var, x in symbols.items()}
+        self.world = World(sizes, call_extern, frozenset(stretched), on_gpu)
         self.world.tensors.update({tensor: Estimate(array) for tensor, array in inputs.items()})
         #: The computes whose results are stored, each after those that it reads.
         self.held: dict[ComputeOp, _Compute] = {}
         self._readers_left: Counter[Tensor] = Counter()
         self._float_bits, self._terms = 64, 1.0
-        with np.errstate(all="ignore"), deep_recursion():
+        with np.errstate(all="ignore"):
             self._plan()
 
     def _plan(self) -> None:
@@ -114,7 +114,7 @@ class Evaluation:
         self.held = dict(reversed(self.held.items()))
 
     def run(self) -> list[Expected]:
-        with np.errstate(all="ignore"), deep_recursion():
+        with np.errstate(all="ignore"):
             for op in self.held:
                 self.keep(op, self.results(op))
         return self.expected()
@@ -143,18 +143,6 @@ class Evaluation:
             )
             for x in results
         ]
-
-
-def value_of(expr: ir.Expr, symbols: Mapping[ir.Var, Number]) -> int:
-    """An extent or a stride, given the sizes."""
-    if isinstance(expr, ir.Const) or expr in symbols:
-        return int(expr.value if isinstance(expr, ir.Const) else symbols[expr])  # type: ignore[index]
-    with np.errstate(all="ignore"):
-        return int(Grid(_world(symbols, None, frozenset(), False), "", {}).evaluate(expr).value)
-
-
-def _world(symbols: Mapping[ir.Var, Number], *rest: Any) -> World:
-    return World({var: Estimate(dtype_of(var.type).type(x)) for var, x in symbols.items()}, *rest)
 
 
 def _halves(box: Box) -> tuple[Box, Box]:

@@ -18,7 +18,6 @@ import numpy as np
 
 from irlab.checking.estimates import Array, Estimate, is_float, typical, wide
 from irlab.checking.reference import Evaluation, Expected
-from irlab.limits import deep_recursion
 
 #: An allowance is this many times the farthest that any run has moved.
 _MARGIN = 3
@@ -42,7 +41,7 @@ def tightened(start: Callable[[], Evaluation], proved: list[Expected]) -> list[E
     for evaluation in (smooth, *runs):
         evaluation.world.ignores_jumps = True
     rng = np.random.default_rng(0)
-    with np.errstate(all="ignore"), deep_recursion():
+    with np.errstate(all="ignore"):
         for op, compute in bounded.held.items():
             found = [evaluation.results(op) for evaluation in (bounded, smooth, *runs)]
             kept = []

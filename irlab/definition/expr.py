@@ -32,6 +32,7 @@ from irlab.definition.powers import Power, integer_power
 from irlab.errors import DefinitionError
 from irlab.ir import BOOL, FLOAT32, INDEX, INT32, Type, build
 from irlab.ir.expr import COMPARISONS, Number
+from irlab.ir.visit import is_larger
 
 #: Set while a user's function is being called to build a body.
 tracing: ContextVar[bool] = ContextVar("tracing", default=False)
@@ -44,10 +45,23 @@ def building_body() -> Iterator[None]:
     """Call a user's function in here, so that an expression never passes for a truth value."""
     token = tracing.set(True)
     try:
-        with limits.deep_recursion():
-            yield
+        yield
     finally:
         tracing.reset(token)
+
+
+def require_within_limits(*nodes: ir.Expr) -> None:
+    """Refuse a finished body that is too large. A value that is used twice counts once."""
+    if any(is_larger(node, limits.MAX_EXPRESSION_NODES) for node in nodes):
+        raise _past_the_limit()
+
+
+def _past_the_limit() -> DefinitionError:
+    return DefinitionError(
+        f"An expression is past the limit of {limits.MAX_EXPRESSION_DEPTH} levels or "
+        f"{limits.MAX_EXPRESSION_NODES} operations.",
+        "Use a reduce_axis for a long sum, or break the expression into several computes.",
+    )
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Expr, object], Expr]:
@@ -61,12 +75,8 @@ class Expr(Operand):
     """A value in a computation. Python's operators on it build larger ones."""
 
     def __init__(self, node: ir.Expr, stored_as: Type = INT32) -> None:
-        if node.depth > limits.MAX_EXPRESSION_DEPTH or node.size > limits.MAX_EXPRESSION_NODES:
-            raise DefinitionError(
-                f"An expression is past the limit of {limits.MAX_EXPRESSION_DEPTH} levels or "
-                f"{limits.MAX_EXPRESSION_NODES} operations.",
-                "Use a reduce_axis for a long sum, or break the expression into several computes.",
-            )
+        if node.depth > limits.MAX_EXPRESSION_DEPTH:
+            raise _past_the_limit()
         super().__init__(node, stored_as)
 
     @property

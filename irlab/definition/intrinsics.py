@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,13 @@ from irlab.arith import Facts
 from irlab.definition.axes import checked_name
 from irlab.definition.buffers import Buffer, check_binding, decl_buffer, require_binding
 from irlab.definition.elements import parse_type, python_number
-from irlab.definition.expr import Expr, stored_node
+from irlab.definition.expr import Expr, require_within_limits, stored_node
 from irlab.definition.ir_builder import as_body
 from irlab.definition.tensor import ComputeOp, Tensor
 from irlab.errors import BoundsError, DefinitionError
 from irlab.ir import build
-from irlab.ir.visit import expressions
+from irlab.ir.visit import certain_parts, expressions, needed_either_way
+from irlab.recursion import recursive
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +95,10 @@ class _AccessChecker:
     ins: list[Buffer]
     outs: list[Buffer]
 
+    @recursive
     def body(self, body: ir.Body, facts: Facts) -> None:
         for stmt in body:
+            require_within_limits(*expressions(stmt))
             for expr in expressions(stmt):
                 self.expr(expr, facts)
             match stmt:
@@ -107,18 +110,22 @@ class _AccessChecker:
                     self.body(then, facts.assuming(cond))
                     self.body(otherwise, facts.assuming(build.negate(cond)))
 
-    def expr(self, expr: ir.Expr, facts: Facts) -> None:
-        known = [facts] * len(expr.children)
-        match expr:
-            case ir.Load(buffer, indices):
-                self.access(buffer, indices, facts, writes=False)
-            case ir.Address(buffer, _, mode):
-                self.access(buffer, (), facts, writes="w" in mode)
-            case ir.Select(cond):
-                known[1:] = facts.assuming(cond), facts.assuming(build.negate(cond))
-        for child, child_facts in zip(expr.children, known, strict=True):
-            if child.reads:
-                self.expr(child, child_facts)
+    @recursive
+    def expr(self, root: ir.Expr, facts: Facts, proved: Set[ir.Expr] = frozenset()) -> None:
+        """`proved` has the parts that were proved in range with fewer facts than these."""
+        parts = [part for part in certain_parts(root) if part.reads and part not in proved]
+        proved = {*proved, *parts}
+        for part in parts:  # which grows on the way
+            match part:
+                case ir.Load(buffer, indices):
+                    self.access(buffer, indices, facts, writes=False)
+                case ir.Address(buffer, _, mode):
+                    self.access(buffer, (), facts, writes="w" in mode)
+                case ir.Select(cond, then, otherwise):
+                    parts += (new := [x for x in needed_either_way(part) if x not in proved])
+                    proved.update(new)
+                    self.expr(then, facts.assuming(cond), proved)
+                    self.expr(otherwise, facts.assuming(build.negate(cond)), proved)
 
     def access(
         self, buffer: ir.Buffer, indices: tuple[ir.Expr, ...], facts: Facts, writes: bool

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 from irlab import ir
@@ -143,8 +144,8 @@ def _extreme(
         return _builtin(op, op, expr, axis, where)
     if axis is not None or where is not None or not others:
         raise DefinitionError(f"Write te.{op}(a, b), or te.{op}(expr, axis=k).")
-    result = apply(op, expr, others[0])
-    return _extreme(op, result, others[1:], None, None) if others[1:] else result
+    result = reduce(partial(apply, op), others[1:-1], apply(op, expr, others[0]))
+    return _extreme(op, result, others[-1:], None, None) if others[1:] else result
 
 
 def maximum(expr: object, *others: object, axis: object = None, where: object = None) -> Expr:

@@ -82,11 +82,13 @@ def int32_requirements(
 
 def _choices(node: ir.Expr) -> Iterator[ir.Expr]:
     """The values that data may choose `node` from, but for those that are data, which wraps."""
+    seen = {node}
     for choice in (waiting := [node]):  # grows as it is read
         if not choice.reads:
             yield choice
         elif isinstance(choice, ir.Select):
-            waiting += [choice.then, choice.otherwise]
+            waiting += [side for side in choice.children[1:] if side not in seen]
+            seen.update(choice.children[1:])
 
 
 def _fits_at_corners(index: ir.Expr, where: ir.Expr, axes: Sequence[Axis] = ()) -> ir.Expr:

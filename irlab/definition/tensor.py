@@ -19,7 +19,14 @@ from irlab.definition import numpy_protocols
 from irlab.definition.axes import Axis, checked_name
 from irlab.definition.display import Displayed
 from irlab.definition.elements import parse_type
-from irlab.definition.expr import Expr, building_body, index_node, tracing, user_value
+from irlab.definition.expr import (
+    Expr,
+    building_body,
+    index_node,
+    require_within_limits,
+    tracing,
+    user_value,
+)
 from irlab.definition.origins import defining_line
 from irlab.definition.overflow import wrapping_overflow
 from irlab.definition.ranges import AxisVar
@@ -33,6 +40,7 @@ from irlab.definition.requirements import (
 from irlab.errors import DefinitionError, Error
 from irlab.ir import INDEX, Type, build
 from irlab.ir.expr import Symbol
+from irlab.ir.pickling import ancestors_first
 from irlab.ir.stmt import Tail
 from irlab.ir.visit import loads
 
@@ -114,6 +122,10 @@ class Tensor(Shaped, Displayed):
             "Use ops.where, ops.minimum or ops.maximum. To see if it was given, use `is None`.",
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        blank = ancestors_first(self, lambda x: x.op.input_tensors, _blank, type(self))
+        return *blank, vars(self)
+
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> Any:
@@ -157,6 +169,10 @@ class Tensor(Shaped, Displayed):
     __pos__ = _operator("positive", operator.pos)
     __abs__ = _operator("abs", abs)
     __invert__ = _operator("bitwise_not", operator.invert)
+
+
+def _blank(kind: type[Tensor]) -> Tensor:
+    return object.__new__(kind)
 
 
 #: What NumPy would compare with an array element by element.
@@ -411,6 +427,7 @@ def _operation(
 
 
 def _check_body(op: ComputeOp) -> None:
+    require_within_limits(*op.expressions, *(op.fold.results if op.fold else ()))
     if any(v.type.lanes > 1 or v.type in (ir.POINTER, INDEX) for v in op.values):
         raise DefinitionError("An element must be a single number.", "To get vectors, vectorize.")
     if op.where.type.lanes > 1:

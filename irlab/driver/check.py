@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,11 @@ from irlab.checking.memory import Fault
 from irlab.checking.reference import Evaluation, Expected
 from irlab.driver import balancing, samples
 from irlab.driver.kernel import build
+from irlab.driver.lower import Lowering
 from irlab.errors import ArgumentError, BoundsError, TargetError
 from irlab.runtime.arguments import bind
 from irlab.runtime.arrays import Array
-
-if TYPE_CHECKING:
-    from irlab.driver.lower import Lowering
-    from irlab.schedule.front import Schedule
+from irlab.schedule.front import Schedule
 
 #: A snapshot is interpreted only if it takes at most this many operations: about half a second.
 INTERPRETER_BUDGET = 3_000_000

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from irlab import ir
-from irlab.checking.reference import value_of
 from irlab.definition.axes import Var
 from irlab.definition.tensor import ComputeOp, Tensor, producers_first
 from irlab.errors import ArgumentError
+from irlab.ir.evaluate import evaluate
 from irlab.ir.expr import Symbol
 from irlab.ir.visit import loads
 from irlab.runtime.arrays import Array, allocate
@@ -57,12 +57,13 @@ def named_sizes(function: ir.Function, sizes: Sizes | None) -> Symbols:
             raise ArgumentError(f"sizes has {key!r}, which {function.name} does not.", hint)
         whole = isinstance(value, int | np.integer) and 0 <= value < 1 << 62
         for symbol in meant:
-            if not (isinstance(value, Real) if symbol in scalars else whole):
+            number = Real if symbol.type.is_float else int | np.integer
+            if not (isinstance(value, number) if symbol in scalars else whole):
                 raise ArgumentError(
                     f"sizes gives {symbol.name} the value {value!r}.",
-                    "A size is an integer, 0 or more; a scalar argument is a number.",
+                    "A size is an integer, 0 or more; a scalar argument is a number of its type.",
                 )
-            chosen[symbol] = value
+            chosen[symbol] = value.item() if isinstance(value, np.generic) else value
     return chosen
 
 
@@ -78,14 +79,14 @@ def completions(function: ir.Function, chosen: Symbols) -> Iterator[Symbols]:
 
 def empty_array(buffer: ir.Buffer, symbols: Symbols) -> Array:
     """An unwritten array with the shape, strides and alignment that `buffer` declares."""
-    shape = tuple(value_of(extent, symbols) for extent in buffer.extents)
+    shape = tuple(evaluate(extent, symbols) for extent in buffer.extents)
     if any(extent < 0 for extent in shape):
         raise ArgumentError(
             f"With these sizes, {buffer.name} would have the shape {shape}.",
             "Give larger ones in sizes=, or larger inputs.",
         )
     strides = [
-        value_of(stride, symbols) if stride.uses <= symbols.keys() else None
+        evaluate(stride, symbols) if stride.uses <= symbols.keys() else None
         for stride in buffer.element_strides or [ir.Var("any")] * len(shape)
     ]
     return allocate(buffer.name, shape, strides, buffer.type.numpy_name, buffer.alignment)
@@ -132,7 +133,7 @@ def _terms(op: ComputeOp, symbols: Symbols) -> int:
         return 0
     lengths = [axis.length for axis in op.reduce_axis]
     known = [x for x in lengths if all(isinstance(s, Symbol) and s in symbols for s in x.uses)]
-    return math.prod(value_of(length, symbols) for length in known)
+    return math.prod(evaluate(length, symbols) for length in known)
 
 
 def _numbers(rng: np.random.Generator, shape: tuple[int, ...], type: ir.Type, whole: bool) -> Array:

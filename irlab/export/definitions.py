@@ -15,6 +15,7 @@ from irlab.ir import FLOAT16, INDEX, build
 from irlab.ir.expr import Symbol
 from irlab.ir.names import Names, identifier
 from irlab.ir.visit import expressions
+from irlab.recursion import recursive
 
 
 class Definitions:
@@ -204,6 +205,7 @@ class Definitions:
         )
         return name
 
+    @recursive
     def _statements(self, body: ir.Body, builder: str) -> list[str]:
         def nested(inner: ir.Body) -> list[str]:
             return [f"    {line}" for line in self._statements(inner, builder) or ["pass"]]

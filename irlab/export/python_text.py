@@ -20,6 +20,7 @@ from irlab.ir.expr import COMPARISONS, Symbol
 from irlab.ir.names import Names
 from irlab.ir.values import convert
 from irlab.ir.visit import subexpressions
+from irlab.recursion import recursive
 
 _BINDING = {"|": 2, "^": 3, "&": 4, "<<": 5, ">>": 5, "+": 6, "-": 6}
 _BINDING |= dict.fromkeys(COMPARISONS, 1) | dict.fromkeys(("*", "/", "//", "%"), 7)
@@ -105,6 +106,7 @@ class Writer:
     def _call(self, function: str, *args: str) -> Text:
         return Text(f"{self._te}.{function}({', '.join(args)})")
 
+    @recursive
     def _spelled(self, node: ir.Expr) -> Text:
         match node:
             case ir.Var():

@@ -15,7 +15,6 @@ from irlab.driver.lower import Lowering, lower
 from irlab.errors import Error
 from irlab.export.definitions import Definitions
 from irlab.export.python_text import Unwritable, quote
-from irlab.limits import deep_recursion
 from irlab.schedule.passes import Pass
 from irlab.schedule.source import python_names, schedule_source, variable
 from irlab.schedule.step import Step
@@ -37,12 +36,11 @@ class Script(NamedTuple):
 def schedule_script(lowering: Lowering) -> Script:
     """The script for `lowering`. It is tried here, so that it never claims more than it does."""
     try:
-        with deep_recursion():
-            writer = _ScriptWriter(lowering)
-            imports, body, missing = writer.imports(), writer.body, writer.missing
+        writer = _ScriptWriter(lowering)
     except Unwritable as reason:
         problem = f"This kernel cannot be written as Python: {reason}."
         return Script(f"{_DOCSTRING}\n\nraise NotImplementedError({quote(problem)})\n", (problem,))
+    imports, body, missing = writer.imports(), writer.body, writer.missing
     if writer.has_every_step and not _rebuilds(_text(imports, body, []), lowering):
         missing.append("This script does not give exactly the IR that was exported.")
     return Script(_text(imports, body, missing), tuple(missing))

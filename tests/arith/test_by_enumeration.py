@@ -127,7 +127,7 @@ def test_nothing_false_is_proved(symbolic):
 
 
 def test_a_broken_lemma_is_noticed(monkeypatch):
-    sound = Facts._lemmas
+    sound = Facts._lemmas_of
 
     def remainder_one_too_small(self, atom):
         rows = sound(self, atom)
@@ -136,7 +136,7 @@ def test_a_broken_lemma_is_noticed(monkeypatch):
                 rows.append(Linear({atom: c}) - linear(a) + (c - 2))
         return rows
 
-    monkeypatch.setattr(Facts, "_lemmas", remainder_one_too_small)
+    monkeypatch.setattr(Facts, "_lemmas_of", remainder_one_too_small)
     assert next(false_claims(1200, False), None) is not None
 
 

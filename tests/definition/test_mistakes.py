@@ -96,17 +96,15 @@ def test_a_bad_declaration(name):
         declare()
 
 
-def test_an_expression_past_the_limits_is_refused():
+def test_an_expression_past_the_limits_is_refused(monkeypatch):
     def chain(i):
         return sum(A[i, 0] for _ in range(limits.MAX_EXPRESSION_DEPTH))
 
-    def doubling(i):
-        value = A[i, 0]
-        for _ in range(60):
-            value = value * value
-        return value
+    def wide(i):
+        return sum(sum(A[i, 0] * (30 * row + n) for n in range(30)) for row in range(30))
 
-    for body in (chain, doubling):
+    monkeypatch.setattr(limits, "MAX_EXPRESSION_NODES", 2000)
+    for body in (chain, wide):
         with pytest.raises(DefinitionError, match=r"past the limit.*several computes"):
             te.compute((4,), body)
 

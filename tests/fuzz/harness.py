@@ -15,6 +15,7 @@ from irlab.checking.memory import StrayAccess
 from irlab.definition.expr import node_of
 from irlab.definition.tensor import ComputeOp, Tensor, producers_first
 from irlab.driver.kernel import compile_lowering
+from irlab.ir.evaluate import evaluate
 from irlab.runtime.arguments import bind
 from tests.fuzz.fenced import Fence
 
@@ -92,7 +93,7 @@ class Run:
             self.values.append(array := self.place(arg, binds.get(arg)))
             if arg in positions:
                 kind, extent = positions[arg]
-                extent = reference.value_of(node_of(extent), self.symbols)
+                extent = evaluate(node_of(extent), self.symbols)
                 array[...] = positions_into(self.data, array.shape, arg.dtype, kind, extent)
             elif arg not in self.outputs:
                 array[...] = numbers(self.data, array.shape, arg.dtype, style)
@@ -108,7 +109,7 @@ class Run:
 
     def place(self, tensor, buffer):
         rng = self.rng
-        shape = [reference.value_of(extent, self.symbols) for extent in tensor.extents]
+        shape = [evaluate(extent, self.symbols) for extent in tensor.extents]
         strides = None
         if buffer is None:
             any_view = not all(isinstance(extent, int) for extent in tensor.shape)
