@@ -40,36 +40,47 @@ def lane_inside(stmt: ir.Stmt, lane: ir.Var | None) -> ir.Var | None:
 
 
 @recursive
-def cleaned(body: Body, facts: Facts, lane: ir.Var | None = None) -> Body:
-    """`body` with indices simplified, decided branches taken, and loops of 0 or 1 trips gone."""
-    return tuple([new for stmt in body for new in _cleaned(stmt, facts, lane)])
+def cleaned(
+    body: Body,
+    facts: Facts,
+    lane: ir.Var | None = None,
+    values: Mapping[ir.Var, Expr] | None = None,
+) -> Body:
+    """`body` with indices simplified, decided branches taken, and loops of 0 or 1 trips gone.
+
+    `values` has the variables of the loops that went, so that all are replaced in one walk.
+    """
+    rule = substitution(values) if values else lambda expr: expr
+    simplified = (map_expressions(x, lambda expr: simplify(rule(expr), facts)) for x in body)
+    return tuple([new for stmt in simplified for new in _cleaned(stmt, facts, lane, values or {})])
 
 
-def _cleaned(stmt: ir.Stmt, facts: Facts, lane: ir.Var | None) -> Body:
-    stmt = map_expressions(stmt, lambda expr: simplify(expr, facts))
+def _cleaned(
+    stmt: ir.Stmt, facts: Facts, lane: ir.Var | None, values: Mapping[ir.Var, Expr]
+) -> Body:
     match stmt:
         case ir.For(var, start, stop, body, kind):
             trips = build.as_int(simplify(build.sub(stop, start), facts))
             if trips is not None and trips <= 0:
                 return ()
             if trips == 1 and kind is not LoopKind.BOUND:
-                return cleaned(substituted(body, {var: start}), facts, lane)
+                return cleaned(body, facts, lane, {**values, var: start})
         case ir.Guard(ir.Const(holds), body):
-            return cleaned(body, facts, lane) if holds else ()
+            return cleaned(body, facts, lane, values) if holds else ()
         case ir.If(ir.Const(holds), body, otherwise):
-            return cleaned(body if holds else otherwise, facts, lane)
+            return cleaned(body if holds else otherwise, facts, lane, values)
         case ir.If(cond, body, otherwise):
-            body = cleaned(body, facts_inside(stmt, facts, lane), lane)
+            body = cleaned(body, facts_inside(stmt, facts, lane), lane, values)
             if otherwise:
                 opposite = facts if lane in cond.uses else facts.assuming(build.negate(cond))
-                otherwise = cleaned(otherwise, opposite, lane)
+                otherwise = cleaned(otherwise, opposite, lane, values)
             return (replace(stmt, body=body, otherwise=otherwise),) if body or otherwise else ()
         case ir.Check(ir.Const(True)):
             return ()
         case ir.Store(mask=ir.Broadcast(ir.Const(True))):
             return (replace(stmt, mask=None),)
-    if not isinstance(stmt, ir.For | ir.Guard | ir.Tensorized):
+    if not isinstance(stmt, ir.For | ir.Guard | ir.Tensorized | ir.Within):
         return (stmt,)
     inner, inner_lane = facts_inside(stmt, facts, lane), lane_inside(stmt, lane)
-    stmt = map_bodies(stmt, lambda body: cleaned(body, inner, inner_lane))
+    stmt = map_bodies(stmt, lambda body: cleaned(body, inner, inner_lane, values))
     return (stmt,) if any(bodies(stmt)) else ()

@@ -200,8 +200,11 @@ class Stage(StandsForTensor):
 
 _tensor_of = tensor_of
 
-#: Every kind of step that the two classes above have a method for.
-STEP_KINDS: tuple[type[Step], ...] = (
-    *(x.kind for owner in (Stage, Schedule) for x in vars(owner).values() if hasattr(x, "kind")),
-    AddPass,
-)
+
+def step_kinds() -> list[type[Step]]:
+    """Every kind of step that the two classes above have a method for."""
+    methods = [*vars(Stage).values(), *vars(Schedule).values()]
+    return [*(method.kind for method in methods if hasattr(method, "kind")), AddPass]
+
+
+STEP_KINDS = step_kinds()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from irlab.errors import Error
-from irlab.schedule.front import STEP_KINDS
+from irlab.schedule.front import step_kinds
 from irlab.schedule.state import StageState, State
 from irlab.schedule.step import Step
 from irlab.targets import Target
@@ -14,7 +14,7 @@ from irlab.targets import Target
 
 def next_steps(state: State, stage: StageState, target: Target) -> Iterator[Step]:
     """The steps worth trying that `stage` would accept next, kind by kind, with their results."""
-    for kind in STEP_KINDS:
+    for kind in step_kinds():
         for step in kind.candidates(state, stage, target):
             try:
                 yield replace(step, results=step.apply(state)[1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from irlab import ir
@@ -43,8 +44,11 @@ def _body(body: Body) -> Body:
         # Unrolling repeats an allocation; each lasts until the next.
         end = ends.get(allocate.buffer, len(result))
         ends[allocate.buffer] = position
-        last = max((n for n in users[allocate.buffer] if position < n < end), default=position)
-        result[position : last + 1] = _promoted(allocate, tuple(result[position + 1 : last + 1]))
+        using = [n for n in users[allocate.buffer] if position < n < end]
+        span = (result[n] for n in range(position, max(using, default=position) + 1))
+        promoted = _promoted(allocate, tuple(result[n] for n in using), span)
+        for n, stmt in zip([position, *using], promoted, strict=True):
+            result[n] = stmt
     return tuple(result)
 
 
@@ -91,13 +95,17 @@ def _needs_mask(place: Load, starts: _Starts, changing: set[ir.Var | ir.Buffer])
     )
 
 
-def _promoted(allocate: ir.Allocate, scope: Body) -> Body:
-    """The allocation and the statements that use it, moved to registers if they can be."""
+def _promoted(allocate: ir.Allocate, scope: Body, span: Iterable[ir.Stmt]) -> Body:
+    """The allocation and the statements that use it, moved to registers if they can be.
+
+    `span` has the statements between them too, any of which may change what a mask means.
+    """
     buffer = allocate.buffer
     starts = _constant_starts(buffer, scope)
     if not starts:
         return (allocate, *scope)
-    lanes, changing = _register_lanes(starts), names_bound(scope)
+    is_masked = any(isinstance(place, Load) and place.mask is not None for place in starts)
+    lanes, changing = _register_lanes(starts), names_bound(tuple(span) if is_masked else ())
     # The dead lanes of a masked access may lie past the end.
     ends = [start + place.type.lanes for place, start in starts.items() if isinstance(place, Load)]
     size = max([build.as_int(build.element_count(buffer)) or 0, *ends])
