@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from irlab import ir
 from irlab.arith import linear
 from irlab.definition.tensor import Tensor
+from irlab.errors import DefinitionError
 from irlab.ir import Expr
 from irlab.ir.visit import loads, node_count, substitute
 from irlab.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_NODES
@@ -41,12 +43,12 @@ def check_inlining(exprs: Sequence[Expr], reader: StageState, state: State) -> N
         seen.add((tensor, indices))
         nodes += node_count(stage.op.values[stage.op.outputs.index(tensor)])
         if nodes > MAX_EXPRESSION_NODES or any(x.depth > MAX_EXPRESSION_DEPTH for x in indices):
-            refuse_inlining(reader, state)
+            refuse_large(reader, state)
         inside: set[ir.Load] = set(loads(*indices))
         waiting += [x for x in loads(formula_at(stage, tensor, indices)) if x not in inside]
 
 
-def refuse_inlining(reader: StageState, state: State) -> None:
+def refuse_large(reader: StageState, state: State) -> NoReturn:
     """Blame the middle one of the inlined stages, if there are any: storing it helps most."""
     if inlined := [stage for stage in state.stages.values() if stage.is_inlined]:
         raise refusal(
@@ -55,3 +57,8 @@ def refuse_inlining(reader: StageState, state: State) -> None:
             f"levels or {MAX_EXPRESSION_NODES} nodes.",
             "Store some of the stages, with compute_at or compute_root.",
         )
+    raise DefinitionError(
+        f"{reader.name}'s formula passes the limit of {MAX_EXPRESSION_DEPTH} levels or "
+        f"{MAX_EXPRESSION_NODES} nodes, counting a read once for each condition that it is under.",
+        "Break it into several computes.",
+    )

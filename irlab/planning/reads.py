@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from irlab import ir
@@ -17,9 +17,10 @@ from irlab.arith import Facts, simplify
 from irlab.definition.tensor import Tensor
 from irlab.errors import BoundsError
 from irlab.ir import Expr, Origin, build
-from irlab.ir.visit import substitute
+from irlab.ir.sharing import visit_sharing
+from irlab.ir.visit import is_heavily_shared, loads, substitute
 from irlab.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_NODES
-from irlab.planning.inlining import check_inlining, formula_at, refuse_inlining
+from irlab.planning.inlining import check_inlining, formula_at, refuse_large
 from irlab.planning.plan import CheckedIndex
 from irlab.planning.regions import Read
 from irlab.planning.request import Request
@@ -69,6 +70,9 @@ class Reader:
     roots: dict[ir.Var, Expr] = field(default_factory=dict)
     padding: list[Padding] = field(default_factory=list)
     checked_indices: list[CheckedIndex] = field(default_factory=list)
+    #: Indices are simplified without facts, but with one memo.
+    _no_facts: Facts = field(default_factory=Facts)
+    _known: dict[Expr, Expr] = field(default_factory=dict)
     _checks: dict[Expr, ir.Check] = field(default_factory=dict)
     _done: dict[tuple[Expr, tuple[Expr, ...]], Expr] = field(default_factory=dict)
 
@@ -79,17 +83,34 @@ class Reader:
         self._checks, self._done = {}, {}
         site = _Site(scope, reduce(Facts.assuming, conds, scope.facts), conds)
         check_inlining(exprs, self.stage, self.request.state)
-        results = [self._visit(substitute(expr, self.roots), site) for expr in exprs]
+        results = [self._whole(substitute(expr, self.roots), site) for expr in exprs]
         return results, list(self._checks.values())
 
+    def _whole(self, expr: Expr, site: _Site) -> Expr:
+        """A formula, or one side of a choice. An inlined element is a large value in disguise."""
+        if expr.reads and (expr, site.conds) not in self._done:
+            is_shared = is_heavily_shared(expr)
+            if is_shared or any(map(self._is_inlined, loads(expr))):
+                visit = partial(self._visit, site=site)
+                return visit_sharing(
+                    expr, visit, self._known, lambda x: is_shared or self._is_inlined(x)
+                )
+        return self._visit(expr, site)
+
+    def _is_inlined(self, expr: Expr) -> bool:
+        tensor = expr.buffer if isinstance(expr, ir.Load) else None
+        stage = self.request.state.producer(tensor) if isinstance(tensor, Tensor) else None
+        return stage is not None and stage.is_inlined
+
     def _visit(self, expr: Expr, site: _Site) -> Expr:
-        if not expr.reads:
-            return expr
+        if not expr.reads or expr in self._known:
+            return self._known.get(expr, expr)
         key = expr, site.conds
         if key not in self._done:
             self._done[key] = result = self._expand(expr, site)
-            if result.depth > MAX_EXPRESSION_DEPTH or len(self._done) > MAX_EXPRESSION_NODES:
-                refuse_inlining(self.stage, self.request.state)
+            too_deep = result.depth > max(expr.depth, MAX_EXPRESSION_DEPTH)
+            if too_deep or len(self._done) > MAX_EXPRESSION_NODES:
+                refuse_large(self.stage, self.request.state)
         return self._done[key]
 
     @recursive
@@ -97,13 +118,15 @@ class Reader:
         if isinstance(expr, ir.Select):
             cond = simplify(self._visit(expr.cond, site), site.facts)
             if isinstance(cond, ir.Const):
-                return self._visit(expr.then if cond.value else expr.otherwise, site)
-            then = self._visit(expr.then, site.under(cond))
-            otherwise = self._visit(expr.otherwise, site.under(build.negate(cond)))
+                return self._whole(expr.then if cond.value else expr.otherwise, site)
+            then = self._whole(expr.then, site.under(cond))
+            otherwise = self._whole(expr.otherwise, site.under(build.negate(cond)))
             return build.select(cond, then, otherwise)
         children = [self._visit(child, site) for child in expr.children]
         if isinstance(expr, ir.Load) and isinstance(expr.buffer, Tensor):
-            return self._load(expr.buffer, tuple(map(simplify, children)), site)
+            return self._load(
+                expr.buffer, tuple(simplify(x, self._no_facts) for x in children), site
+            )
         return build.rebuild(expr, children)
 
     def _load(self, tensor: Tensor, indices: tuple[Expr, ...], site: _Site) -> Expr:
@@ -117,7 +140,7 @@ class Reader:
         value: Expr = ir.Load(tensor, indices)
         producer = self.request.state.producer(tensor)
         if producer is not None and producer.is_inlined:
-            value = self._visit(formula_at(producer, tensor, indices), site)
+            value = self._whole(formula_at(producer, tensor, indices), site)
         return build.select(real, value, build.const(0, value.type))
 
     def _keep_in_range(self, tensor: Tensor, dimension: int, index: Expr, site: _Site) -> Expr:

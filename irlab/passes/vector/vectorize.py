@@ -13,7 +13,15 @@ from irlab import ir
 from irlab.arith import Facts, Linear, linear, simplify
 from irlab.arith.linear import inequalities
 from irlab.ir import INDEX, Body, Expr, LoopKind, build
-from irlab.ir.visit import expressions, map_bodies, statements, subexpressions, substitute
+from irlab.ir.sharing import visit_sharing
+from irlab.ir.visit import (
+    expressions,
+    is_heavily_shared,
+    map_bodies,
+    statements,
+    subexpressions,
+    substitute,
+)
 from irlab.passes.base import Context, lowering_pass
 from irlab.passes.cleanup import map_nested
 from irlab.passes.events import Scalarized
@@ -72,6 +80,7 @@ class _Vectorizer:
         #: Storage allocated inside the loop gets a slot per lane.
         self.private: dict[ir.Buffer, ir.Buffer] = {}
         self.varying: set[ir.Var | ir.Buffer] = {loop.var}
+        self.known: dict[Expr, Expr] = {}
         self.done: dict[tuple[Expr, _Lanes], Expr] = {}
 
     def varies(self, *exprs: Expr) -> bool:
@@ -85,10 +94,10 @@ class _Vectorizer:
         match stmt:
             case ir.Store(buffer, (index,), value):
                 buffer, address = self.address(buffer, index, lanes)
-                vector = self.vector(value, lanes)
+                vector = self.whole(value, lanes)
                 return (ir.Store(buffer, (address,), vector, lanes.mask, origin=stmt.origin),)
             case ir.Let(var, value) if self.varies(value):
-                value = self.vector(value, lanes)
+                value = self.whole(value, lanes)
                 self.vectors[var] = ir.Var(var.name, value.type)
                 self.varying.add(var)
                 self.done.clear()
@@ -119,7 +128,7 @@ class _Vectorizer:
         """`body` for the lanes that meet `cond`; skipped if none do, so scalar loads stay safe."""
         if not body:
             return ()
-        inner = lanes.only(self.vector(cond, lanes))
+        inner = lanes.only(self.whole(cond, lanes))
         assert inner.mask is not None
         named: Body = ()
         if inner.mask.reads:
@@ -147,7 +156,7 @@ class _Vectorizer:
         ends: list[Expr] = []
         for op, end, neutral in (("min", loop.start, 1 << 62), ("max", loop.stop, -(1 << 62))):
             if self.varies(end):
-                end = self.vector(end, lanes)
+                end = self.whole(end, lanes)
                 if lanes.mask is not None:
                     end = ir.Select(lanes.mask, end, build.const(neutral, end.type))
                 end = ir.Horizontal(op, end)
@@ -162,14 +171,14 @@ class _Vectorizer:
         shown = [part for part in check.message if isinstance(part, Expr)]
         if not self.varies(check.cond, *shown):
             return check
-        failing = lanes.only(ir.Unary("~", self.vector(check.cond, lanes)))
+        failing = lanes.only(ir.Unary("~", self.whole(check.cond, lanes)))
         assert failing.mask is not None
 
         def in_a_failing_lane(part: str | Expr) -> str | Expr:
             if isinstance(part, str) or not self.varies(part):
                 return part
             assert failing.mask is not None
-            values = self.vector(part, failing)
+            values = self.whole(part, failing)
             lowest = build.const(INDEX.limits[0], values.type)
             return ir.Horizontal("max", ir.Select(failing.mask, values, lowest))
 
@@ -181,7 +190,7 @@ class _Vectorizer:
             buffer, index = self.private[buffer], build.add(build.mul(index, self.count), self.lane)
         if not self.varies(index):
             return buffer, ir.Ramp(self.scalar(index, lanes), build.ZERO, self.count)
-        return buffer, self.vector(index, lanes)
+        return buffer, self.whole(index, lanes)
 
     def scalar(self, expr: Expr, lanes: _Lanes) -> Expr:
         """A value that all lanes share. If it reads memory, some lane must have asked for it."""
@@ -189,8 +198,16 @@ class _Vectorizer:
             return ir.Select(ir.Horizontal("|", lanes.mask), expr, build.const(0, expr.type))
         return expr
 
+    def whole(self, expr: Expr, lanes: _Lanes) -> Expr:
+        """`vector` of a statement's expression, or of one side of a choice."""
+        if not (expr.reads and is_heavily_shared(expr)):
+            return self.vector(expr, lanes)
+        return visit_sharing(expr, partial(self.vector, lanes=lanes), self.known, self.varies)
+
     def vector(self, expr: Expr, lanes: _Lanes) -> Expr:
         """`expr` for all lanes at once."""
+        if expr in self.known:
+            return self.known[expr]
         if not self.varies(expr):
             return ir.Broadcast(self.scalar(expr, lanes), self.count)
         key = expr, lanes if expr.reads else _Lanes()
@@ -231,8 +248,8 @@ class _Vectorizer:
                 chosen = self.vector(cond, lanes)
                 return ir.Select(
                     chosen,
-                    self.vector(then, lanes.only(chosen, maybe_none=True)),
-                    self.vector(otherwise, lanes.only(ir.Unary("~", chosen), maybe_none=True)),
+                    self.whole(then, lanes.only(chosen, maybe_none=True)),
+                    self.whole(otherwise, lanes.only(ir.Unary("~", chosen), maybe_none=True)),
                 )
             case ir.Select(cond, then, otherwise):
                 sides = self.vector(then, lanes), self.vector(otherwise, lanes)

@@ -1,0 +1,57 @@
+"""A value that both sides of a choice use is lowered once, however long the chain of choices."""
+
+import numpy as np
+import pytest
+
+import irlab
+from irlab import ir, te
+from irlab.ir.visit import node_count
+
+ROUNDS = 40
+CHOICES = {
+    "in the condition": lambda where, x, y, n: where(x % 2 == 0, x // 2, x * 3 + 1),
+    "on both sides": lambda where, x, y, n: where(y > n, x + y, x * 3),
+    "on every side": lambda where, x, y, n: where(y > n, where(y < 2 * n, x + 1, x - y), x * 3),
+    "after the choice": lambda where, x, y, n: where(y > n, x * 2, y) + x,
+}
+
+
+def in_one_formula(choice, table, Y):
+    def formula(i):
+        x = table(i)
+        for n in range(ROUNDS):
+            x = choice(te.if_then_else, x, Y[i], n)
+        return x
+
+    return te.create_schedule(te.compute((21,), formula, name="out"))
+
+
+def in_inlined_stages(choice, table, Y):
+    stages = [te.compute((21,), table, name="x")]
+    for n in range(ROUNDS):
+        formula = lambda i, n=n: choice(te.if_then_else, stages[-1][i], Y[i], n)  # noqa: E731
+        stages.append(te.compute((21,), formula, name=f"x{n}"))
+    s = te.create_schedule(stages[-1])
+    for stage in stages[:-1]:
+        s[stage].compute_inline()
+    return s
+
+
+@pytest.mark.parametrize("written", [in_one_formula, in_inlined_stages])
+@pytest.mark.parametrize("name", CHOICES)
+def test_a_chain_of_choices_stays_small_and_right(name, written):
+    Table, Y = te.placeholder((60,), "int32", name="Table"), te.placeholder((21,), "int32", "Y")
+    s = written(CHOICES[name], lambda i: Table[Y[i]], Y)
+    out = s.outputs[0].output(0)
+    s[out].vectorize(s[out].split(out.op.axis[0], factor=8)[1])
+    kernel = irlab.build(s, [Table, Y, out])
+
+    table, y = np.arange(60, dtype="int32") * 7, np.arange(21, dtype="int32") * 2
+    want = table[y]
+    for n in range(ROUNDS):
+        want = CHOICES[name](np.where, want, y, n)
+    np.testing.assert_array_equal(kernel(table, y), want)
+    for stmt in ir.statements(kernel.lowering.function.body):
+        assert node_count(*ir.expressions(stmt)) < 40 * ROUNDS
+    with pytest.raises(irlab.BoundsError, match="Table"):
+        kernel(table, y + 30)
