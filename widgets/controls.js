@@ -6,12 +6,13 @@ export function listenToControls(root, channel, selection) {
   root.addEventListener("click", ({ target }) => {
     const button = target.closest("button");
     if (button?.dataset.do) {
-      if (button.ariaDisabled !== "true") channel.send(actionOf(button));
+      const text = "sendsText" in button.dataset ? [root.querySelector("[data-draft]").value] : [];
+      if (button.ariaDisabled !== "true") channel.send([...actionOf(button), ...text]);
     } else if (button?.dataset.copy) {
       copy(button, root);
     } else if (button?.dataset.zoom) {
       zoom(root.querySelector(".graph"), Number(button.dataset.zoom));
-    } else if (!target.closest("label, summary, input, select") && getSelection().isCollapsed) {
+    } else if (!target.closest("label, summary, input, select, .editor") && getSelection().isCollapsed) {
       selection.toggle(target.closest("[data-is]"));
     }
   });

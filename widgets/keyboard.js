@@ -1,7 +1,14 @@
 // Arrows move along the tabs and through a listing, Enter selects a node, Escape clears.
 
+import { handleEditorKey } from "./editor.js";
+
 export function listenToKeys(root, selection) {
   root.addEventListener("keydown", (event) => {
+    if (event.target.dataset.draft) {
+      // Running the cell again would make a new explorer, without the typing.
+      if (handleEditorKey(event)) event.preventDefault();
+      return event.stopPropagation();
+    }
     // The notebook keeps shortcuts such as Shift+Enter, but not those of one key, which edit cells.
     const { key, altKey, ctrlKey, metaKey, shiftKey } = event;
     if (altKey || ctrlKey || metaKey || (shiftKey && key === "Enter")) return;
@@ -12,7 +19,7 @@ export function listenToKeys(root, selection) {
 }
 
 function handleKey({ key, target }, root, selection) {
-  if (key === "Escape" && selection.element) {
+  if (key === "Escape" && selection.same) {
     selection.toggle(null);
     return true;
   }

@@ -2,6 +2,7 @@
 
 import { connect } from "./channel.js";
 import { listenToControls } from "./controls.js";
+import { listenToEditor, restoreEditor } from "./editor.js";
 import { listenToKeys } from "./keyboard.js";
 import { Selection } from "./selection.js";
 import { morph } from "./morph.js";
@@ -37,8 +38,9 @@ function render({ model, el }) {
       morph(region.element, html);
     }
     if (hadFocus) keepFocus(root, focused);
-    selection.refresh();
+    restoreEditor(root, hadFocus);
     revealFocus(root);
+    selection.refresh();
     removeStill(model.get("_still_id"));
   }
 
@@ -56,6 +58,7 @@ function render({ model, el }) {
   for (const name of REGIONS) model.on(`change:_${name}`, queuePaint);
   listenToControls(root, channel, selection);
   listenToKeys(root, selection);
+  listenToEditor(root);
   const stopAsking = askForNews(model);
   paint();
   // Scrolling needs a layout, which a cell that is off screen does not have yet.

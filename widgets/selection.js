@@ -11,6 +11,7 @@ export class Selection {
     this.same = null;
     this.of = [];
     this.version = null;
+    this.tab = null;
   }
 
   /** Select `element`, or nothing if it is selected already or is null. */
@@ -23,21 +24,35 @@ export class Selection {
     this.reveal();
   }
 
-  /** After a paint. A line's number means nothing in another kernel, but a step or tensor stays. */
+  /** After a paint. A line's number means nothing in another kernel, but its statement does. */
   refresh() {
     const panel = this.root.querySelector("[data-version]");
     const { version } = panel?.dataset ?? {};
-    if (version !== this.version && this.same?.startsWith("L")) this.toggle(null);
-    this.version = version;
+    if (version !== this.version && this.same?.startsWith("L")) {
+      this.same = this.statement() ?? null;
+      this.of = [];
+    }
+    const isNewTab = panel?.ariaLabel !== this.tab;
+    [this.version, this.tab] = [version, panel?.ariaLabel];
+    if (this.element?.dataset.is !== this.same) this.element = null;
     this.light();
+    if (isNewTab) this.reveal();
   }
 
+  statement() {
+    return this.of.find((token) => token.startsWith("i"));
+  }
+
+  /** Where the selected line itself is not shown, the same statement of another stage stands in. */
   light() {
-    for (const element of this.root.querySelectorAll("[data-is]")) {
+    const elements = [...this.root.querySelectorAll("[data-is]")];
+    const isShown = elements.some((element) => element.dataset.is === this.same);
+    const whole = (!isShown && this.statement()) || this.same;
+    for (const element of elements) {
       const { is } = element.dataset;
       const isLit =
         this.same !== null &&
-        (is === this.same || this.of.includes(is) || tokensOf(element).includes(this.same));
+        (is === this.same || this.of.includes(is) || tokensOf(element).includes(whole));
       element.toggleAttribute("data-lit", isLit);
     }
   }

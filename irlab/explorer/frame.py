@@ -28,7 +28,7 @@ class Frame(anywidget.AnyWidget):
     """Each region is a trait of its own, so that a new time does not resend a listing."""
 
     _esm = assets.script()
-    _css = assets.styles("pictures", "explorer")
+    _css = assets.styles("pictures", "explorer", "editor")
 
     _status = traitlets.Unicode().tag(sync=True)
     _schedule = traitlets.Unicode().tag(sync=True)

@@ -13,7 +13,7 @@ from irlab.driver.lower import Lowering
 from irlab.errors import ArgumentError, Error, ScheduleError
 from irlab.explorer.frame import Download, Frame
 from irlab.explorer.page.actions import Actions
-from irlab.explorer.page.editing import SWEPT
+from irlab.explorer.page.step_forms import SWEPT
 from irlab.explorer.page.page import Page
 from irlab.explorer.session import choices, edits
 from irlab.explorer.session.copies import copied, copied_inputs

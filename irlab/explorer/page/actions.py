@@ -8,7 +8,7 @@ from typing import Any
 
 from irlab.errors import ScheduleError
 from irlab.explorer.frame import Download
-from irlab.explorer.page import editing
+from irlab.explorer.page import step_forms
 from irlab.explorer.page.page import Page
 from irlab.explorer.session import choices, edits
 from irlab.explorer.session.versions import StepStatus
@@ -61,7 +61,7 @@ class Actions:
     def add(self, tensor: str, method: str, position: int) -> None:
         if not self._page.settings.get("adding"):
             return  # the second half of a double click, whose position now means another step
-        offered = editing.offers(self._session, tensor, method)[position]
+        offered = step_forms.offers(self._session, tensor, method)[position]
         # The same offer may be taken again after it was switched off, so each gets a new key.
         s = self._session.version.lowering.schedule.copy()
         s._record(offered.method, offered.tensor, **offered.arguments)

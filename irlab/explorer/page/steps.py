@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from irlab.explorer.page import editing
+from irlab.explorer.page import step_forms
 from irlab.explorer.page.findings import findings
 from irlab.explorer.session.edits import index_inputs
 from irlab.explorer.session.session import Session
@@ -30,7 +30,7 @@ def schedule_panel(session: Session, controls: Controls) -> Markup:
         h("div.heading", h("b", "Schedule"), h("span.tools", travel, takeaway)),
         h("ol.steps", rows) if rows else note("No steps yet: these are the definition's loops."),
         toolbar(add, h("span.settings", _target(session), _sizes(session))),
-        adding and editing.adder(session, controls),
+        adding and step_forms.adder(session, controls),
         findings(session.version.subject),
     )
 
@@ -47,9 +47,9 @@ def _row(session: Session, controls: Controls, position: int, status: StepStatus
     state = {"aria_label": f"Edit step {position}", "aria_expanded": is_open}
     edit = button("Edit", "set", "editing", None if is_open else token, style="quiet", **state)
     line = h("div.step", number, label, edit, data_is=token, data_of=links.tensor(step.tensor))
-    why = prose(editing.without_call(status.reason, step))
+    why = prose(step_forms.without_call(status.reason, step))
     reason = why and h("p.reason", h("span.tag.warning", status.status), " ", why)
-    form = is_open and editing.editor(session, controls, status)
+    form = is_open and step_forms.editor(session, controls, status)
     return h("li", line, reason, form, data_status=status.status)
 
 
