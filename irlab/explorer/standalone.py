@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from irlab.driver.kernel import Kernel
-from irlab.driver.lower import Lowering
+from irlab.driver.lowering import Lowering
 from irlab.errors import ArgumentError
 from irlab.explorer.frame import Frame
 from irlab.render import tabs

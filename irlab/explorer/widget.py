@@ -9,13 +9,12 @@ from typing import Any
 from irlab.definition.buffers import Buffer
 from irlab.definition.tensor import Tensor
 from irlab.driver.kernel import Kernel
-from irlab.driver.lower import Lowering
+from irlab.driver.lowering import Lowering
 from irlab.errors import ArgumentError, Error, ScheduleError
 from irlab.explorer.frame import Download, Frame
 from irlab.explorer.page.actions import Actions
-from irlab.explorer.page.step_forms import SWEPT
 from irlab.explorer.page.page import Page
-from irlab.explorer.session import choices, edits
+from irlab.explorer.session import edits
 from irlab.explorer.session.copies import copied, copied_inputs
 from irlab.explorer.session.measuring import Result
 from irlab.explorer.session.session import Session, describe
@@ -130,10 +129,7 @@ class Explorer(Frame):
                 f"add needs a function, not {steps!r}.", "Write add(lambda s: s[B].unroll(i))."
             )
         with self._changing() as session:
-            s = self.schedule
-            count = len(s.steps)
-            steps(s)
-            edits.add(session, s.steps[count:])
+            edits.add(session, steps)
 
     def delete(self, position: int) -> None:
         """Take a step out of the list."""
@@ -144,7 +140,7 @@ class Explorer(Frame):
         """Move a step to another position."""
         with self._changing() as session:
             setup = session.setup
-            edits.move(session, setup.step(position), setup.steps.index(setup.step(to)))
+            edits.move(session, setup.step(position), setup.position(setup.step(to)))
 
     def apply(self, fix: Fix) -> None:
         """Make one of the fixes of `lowering.remarks`."""
@@ -200,7 +196,7 @@ class Explorer(Frame):
         with self._changing() as session:
             step = session.setup.step(position)
             status = session.current.steps[position]
-            options = [x for x in step.arguments if x in SWEPT and choices.values(status, x)]
+            options = [name for name in step.tuned if status._values(name)]
             if argument not in options:
                 hint = f"Try {' or '.join(options)}." if options else ""
                 raise ScheduleError(f"{step} has no {argument} to sweep.", hint)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from irlab.definition.tensor import ComputeOp, Tensor
 from irlab.driver.kernel import Kernel
-from irlab.driver.lower import Lowering, Snapshot
+from irlab.driver.lowering import Lowering
+from irlab.driver.snapshot import Snapshot
 from irlab.ir.names import quoted
 from irlab.remarks.remark import Remark
 from irlab.render import remarks, tabs

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from irlab.definition.axes import Axis, ThreadAxis
-from irlab.definition.tensor import Tensor
+from irlab.driver.request import checked_request
 from irlab.errors import Error
+from irlab.planning.plan import Refusal
+from irlab.planning.planner import plan
 from irlab.render.controls import Controls
 from irlab.render.markup import Markup, button
 from irlab.render.subject import Subject
+from irlab.schedule.call import comparable
 from irlab.schedule.step import Step
 
 
@@ -26,11 +29,12 @@ def option_buttons(
     """A value that lowering would refuse is greyed out, with the reason as its tooltip."""
     token, buttons = subject.links.step(step), []
     for position, value in enumerate(values):
-        is_current = value_identity(value) == value_identity(step.arguments[argument])
+        is_current = comparable(value) == comparable(step.arguments[argument])
         why_not = None
-        if not is_current and _may_be_refused(step, value):
-            trial = partial(_refusal, subject, step.edited(**{argument: value}))
-            why_not = controls.detail(subject, ("refusal", token, value_identity(value)), trial)
+        if not (is_current or isinstance(value, int)):  # a size is all but never refused
+            edited = step.edited(**{argument: value})
+            trial = partial(_refusal, subject, edited)
+            why_not = controls.detail(subject, ("refusal", token, edited), trial)
         do: tuple[object, ...] = ("edit", token, argument, value)
         if not isinstance(value, str | int):
             do = ("choose", token, argument, position)
@@ -43,25 +47,16 @@ def option_buttons(
     return buttons
 
 
-def _may_be_refused(step: Step, value: object) -> bool:
-    """Each trial is a whole lowering, so only the likely cases get one."""
-    return step.method == "compute_at" or value_text(value) in ("round_up", "shift")
-
-
 def _refusal(subject: Subject, edited: Step) -> str:
-    steps = subject.lowering.schedule.steps
+    """Why the schedule would have no plan with this step. Finding out takes no lowering."""
+    low = subject.lowering
+    if all(step.key != edited.key for step in low.schedule.steps):
+        return ""
     try:
-        if any(step.key == edited.key for step in steps):
-            subject.relowered([edited if step.key == edited.key else step for step in steps])
+        s = low.schedule._with_steps(
+            [edited if x.key == edited.key else x for x in low.schedule.steps]
+        )
+        planned = plan(checked_request(s._state, low.args, low.binds, low.target, True, low.name))
     except Error as error:
         return str(error)
-    return ""
-
-
-def value_identity(value: object) -> Hashable:
-    """An argument of a step, in a form that can be compared: `==` on an axis builds IR."""
-    if isinstance(value, tuple):
-        return tuple(map(value_identity, value))
-    if isinstance(value, Axis | Tensor):
-        return value.key
-    return repr(value) if isinstance(value, int | float | str | ThreadAxis | None) else id(value)
+    return str(planned.error) if isinstance(planned, Refusal) else ""

@@ -6,7 +6,7 @@ from irlab.driver.kernel import Kernel
 from irlab.render import remarks, tabs
 from irlab.render.assets import style_element
 from irlab.render.controls import Controls, note
-from irlab.render.graphs import GRAPHS
+from irlab.render.graphs import makers
 from irlab.render.listing import plain_listing
 from irlab.render.markup import h, join
 from irlab.render.subject import Subject
@@ -23,7 +23,7 @@ def report_html(kernel: Kernel) -> str:
         tabs.section(
             graph.TITLES[name], h("div.graph", graph.inline(make(subject))), name == "dataflow"
         )
-        for name, make in GRAPHS.items()
+        for name, make in makers(subject).items()
     ]
     outputs = [
         tabs.section(tab.name, attempt(tab.draw, subject, controls))

@@ -12,9 +12,12 @@ from irlab.backends.base import Backend
 from irlab.backends.cpu.inspection import Inspection
 from irlab.backends.registry import get_backend
 from irlab.driver import samples
-from irlab.driver.lower import Lowering, lower
+from irlab.driver.lower import lower
+from irlab.driver.lowering import Lowering
+from irlab.driver.snapshot import Snapshot
 from irlab.errors import ArgumentError
 from irlab.ir.listing import Line, listing
+from irlab.planning.plan import LoopPlan
 from irlab.render.links import Links
 from irlab.render.walking import Point
 from irlab.runtime.arguments import bind
@@ -43,6 +46,19 @@ class Subject:
     @property
     def last_stage(self) -> str:
         return list(self.lowering.snapshots)[-1]
+
+    @property
+    def plan(self) -> LoopPlan:
+        """What the schedule asked for. It is true of the code only if that `follows_schedule`."""
+        return self.lowering._plan
+
+    @cached_property
+    def edits(self) -> list[Snapshot]:
+        """The stages that were written by hand. The last one decides what runs."""
+        return [snapshot for snapshot in self.lowering.snapshots.values() if snapshot.edited]
+
+    def follows_schedule(self) -> bool:
+        return not self.edits
 
     def lines(self, stage: str) -> list[Line]:
         function = self.lowering.snapshots[stage].function
@@ -76,11 +92,14 @@ class Subject:
         return lower(s, low.args, low.name, low.binds, machine, low.checked, low.externs)
 
     def retargeted(self, target: str) -> Subject:
-        """The same schedule, lowered for another machine."""
+        """The same program, lowered for another machine."""
 
         def other() -> Subject:
-            lowering = self.relowered(self.lowering.schedule.steps, target)
-            return Subject(lowering, step_numbers=self._step_numbers)
+            if self.edits:
+                low = lower(self.edits[-1], target=target, externs=self.lowering.externs)
+            else:
+                low = self.relowered(self.lowering.schedule.steps, target)
+            return Subject(low, step_numbers=self._step_numbers)
 
         return self.once(("target", target), other)
 
@@ -98,6 +117,9 @@ class Subject:
             given = list(zip(params, bound.values, strict=True))
             symbols |= bound.symbols | {p: x for p, x in given if isinstance(p, ir.Var)}
             arrays = {p: x for p, x in given if isinstance(p, ir.Buffer)}
+            # The plan reads tensors where the IR loads from buffers.
+            held = ((tensor, storage.buffer) for tensor, storage in self.plan.storage.items())
+            arrays |= {tensor: arrays[buffer] for tensor, buffer in held if buffer in arrays}
         point = Point(next(samples.completions(function, symbols)), arrays)
         for param in function.params:
             if isinstance(param, ir.Buffer):

@@ -15,25 +15,6 @@ from irlab.render.subject import Subject
 from irlab.render.view import Draw, View, attempt
 from irlab.render.views import VIEWS, slots
 
-_PURPOSES = {
-    "strides": "Arguments become buffers; a prologue reads their sizes and strides at each call.",
-    "bounds": "Each tensor shrinks to what its consumers read, and gets the schedule's loops.",
-    "guards": "A `likely` test goes wherever a loop may run past its axis.",
-    "flatten": "Each access becomes one offset into memory.",
-    "tails": "Loops are cut where their guards begin to matter, so that full tiles run untested.",
-    "checks": "Bounds checks move out of the loops that do not affect them.",
-    "tensorize": "Loops that match an intrinsic are replaced by its code.",
-    "unit_stride": "Loops over a view get a second, faster version for when its stride is 1.",
-    "vectorize": "A vectorized loop becomes ramps, broadcasts, gathers and masks.",
-    "threads": "Bound loops become the blocks and threads of a grid.",
-    "legalize": "What the target lacks is rewritten in terms of what it has.",
-    "stream": "Stores that were asked to bypass the cache are marked.",
-    "unroll": "Unrolled loops are written out.",
-    "transpose": "Strided loads that together cover a tile become whole rows and shuffles.",
-    "registers": "Small tensors and running totals move into registers.",
-    "storage": "What is left goes on the stack or the heap. This is the final IR.",
-}
-
 
 @dataclass(frozen=True)
 class Tab:
@@ -71,8 +52,9 @@ def first_tab(subject: Subject) -> str:
 
 
 def stage(name: str, subject: Subject, controls: Controls) -> Markup:
-    idle = not subject.lowering.snapshots[name].changed and h("b", " It changes nothing here.")
-    purpose = h("p.purpose", prose(_PURPOSES.get(name, "")), idle)
+    snapshot = subject.lowering.snapshots[name]
+    idle = not snapshot.changed and h("b", " It changes nothing here.")
+    purpose = h("p.purpose", prose(snapshot.summary), idle)
     pictures = [h("div.picture", attempt(x.draw, subject, controls)) for x in _views(subject, name)]
     return join(purpose, pictures, stage_listing(subject, name, controls))
 

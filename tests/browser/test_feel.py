@@ -1,5 +1,6 @@
 """What only a browser shows: selection, keys, themes, width, downloads and saved notebooks."""
 
+import re
 import zipfile
 
 from playwright.sync_api import expect
@@ -52,6 +53,20 @@ def test_a_selection_lights_its_step_lines_and_nodes(show):
     assert drawing.bounding_box()["width"] > 1.2 * width
     click(widget, "guards")
     expect(widget.locator(".line[data-lit]", has_text="likely(")).to_have_count(1)
+
+
+def test_a_selected_statement_is_followed_through_the_stages_and_a_change(show):
+    widget = show(EXPLORER)
+    lit = widget.locator(".line[data-lit]")
+    click(widget, "strides")
+    widget.locator(".line", has_text="* 2.0").click()
+    click(widget, "guards")
+    expect(lit).to_have_text([re.compile(r"B\[i.outer.*2.0")])
+    click(widget, "storage")
+    expect(lit.first).to_contain_text("ramp(")
+    expect(lit.filter(has_text="for ")).to_have_count(0)
+    widget.get_by_role("checkbox", name="split").uncheck()
+    expect(lit).to_have_text([re.compile(r"B\[i\] = ")])
 
 
 def test_it_works_by_keyboard(show, page):

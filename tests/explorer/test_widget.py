@@ -338,3 +338,16 @@ def test_the_editor_stays_open_on_a_step_that_was_given_nonsense(position, chang
     user.click(f"Edit step {position}")
     user.widget.edit(position, **change)
     assert user.widget.steps[position].status == "rejected" and "Delete" in user.text(".form")
+
+
+def test_a_step_that_says_the_same_as_another_is_a_step_of_its_own():
+    _, (A, B) = doubled()
+    w = irlab.explore(te.create_schedule(B.op), [A, B])
+    for position in (0, 1):
+        w.add(lambda s: s[B].split(B.op.axis[0], factor=8))
+        w.toggle(position)
+    w.toggle(1)
+    assert statuses(w) == ["off", "on"]
+    w.move(1, 0)
+    w.edit(1, factor=4)
+    assert statuses(w) == ["on", "off"] and "factor=8" in w.code()

@@ -10,7 +10,7 @@ from irlab.errors import ScheduleError
 from irlab.explorer.frame import Download
 from irlab.explorer.page import step_forms
 from irlab.explorer.page.page import Page
-from irlab.explorer.session import choices, edits
+from irlab.explorer.session import edits
 from irlab.explorer.session.versions import StepStatus
 from irlab.export import export_files
 from irlab.ir.names import identifier
@@ -45,15 +45,15 @@ class Actions:
         edits.edit(self._session, self._status(token).step, changes)
 
     def choose(self, token: str, argument: str, position: int) -> None:
-        self.edit(token, argument, choices.values(self._status(token), argument)[position])
+        self.edit(token, argument, self._status(token)._values(argument)[position])
 
     def swap(self, token: str, position: int) -> None:
-        if axes := choices.swapped(self._status(token), position):
+        if axes := step_forms.swapped(self._status(token), position):
             self.edit(token, "axes", axes)
 
     def move(self, token: str, by: int) -> None:
         step = self._status(token).step
-        edits.move(self._session, step, max(self._session.setup.steps.index(step) + by, 0))
+        edits.move(self._session, step, max(self._session.setup.position(step) + by, 0))
 
     def delete(self, token: str) -> None:
         edits.delete(self._session, self._status(token).step)
@@ -61,12 +61,9 @@ class Actions:
     def add(self, tensor: str, method: str, position: int) -> None:
         if not self._page.settings.get("adding"):
             return  # the second half of a double click, whose position now means another step
-        offered = step_forms.offers(self._session, tensor, method)[position]
-        # The same offer may be taken again after it was switched off, so each gets a new key.
-        s = self._session.version.lowering.schedule.copy()
-        s._record(offered.method, offered.tensor, **offered.arguments)
+        offered = step_forms.offers(self._session.version.subject, tensor, method)[position]
         self._page.settings["adding"] = False
-        edits.add(self._session, s.steps[-1:])
+        edits.add(self._session, lambda s: s._take(offered))
 
     def fix(self, remark: int, title: str) -> None:
         remarks = self._session.version.lowering.remarks[remark : remark + 1]
@@ -102,7 +99,7 @@ class Actions:
     def sweep(self, token: str, argument: str) -> None:
         status = self._status(token)
         self._page.settings["tab"] = "Sweep"
-        self._session.start_sweep(status.step, argument, choices.values(status, argument))
+        self._session.start_sweep(status.step, argument, status._values(argument))
 
     def adopt(self, position: int) -> None:
         if sweep := self._session.sweep:

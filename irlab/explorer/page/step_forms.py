@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from irlab.errors import Error
-from irlab.explorer.session import choices
 from irlab.explorer.session.session import Session
-from irlab.explorer.session.versions import StepStatus
+from irlab.explorer.session.versions import Resolved, StepStatus
 from irlab.render.controls import Controls, note, segmented, toolbar
 from irlab.render.highlight import highlight
 from irlab.render.markup import Markup, action, button, h
 from irlab.render.options import option_buttons, value_text
 from irlab.render.subject import Subject
+from irlab.schedule.replay import replay
 from irlab.schedule.state import StageState
 from irlab.schedule.step import Step
-
-SWEPT = (*choices.SIZE_ARGUMENTS, "tail")
+from irlab.schedule.steps.loops.reorder import Reorder
+from irlab.search import moves
 
 
 def without_call(reason: str, step: Step) -> str:
@@ -25,19 +25,29 @@ def without_call(reason: str, step: Step) -> str:
 def editor(session: Session, controls: Controls, status: StepStatus) -> Markup:
     step = status.step
     token = session.version.subject.links.step(step)
-    names = list(step.arguments)
-    rows = [_argument(session.version.subject, controls, status, name) for name in names]
-    if step.method == "reorder":
+    rows = [_argument(session.version.subject, controls, status, name) for name in step.arguments]
+    if isinstance(step, Reorder):
         rows.append(_order(token, status))
-    moves = [
-        button(text, "move", token, by, disabled=choices.moved(session.current, step, by) is None)
+    shifts = [
+        button(text, "move", token, by, disabled=not _can_move(session.current, step, by))
         for text, by in (("Move up", -1), ("Move down", 1))
     ]
-    return h("div.form", rows, toolbar(moves, button("Delete", "delete", token)))
+    return h("div.form", rows, toolbar(shifts, button("Delete", "delete", token)))
+
+
+def _can_move(current: Resolved, step: Step, by: int) -> bool:
+    """Whether every step that applies now still would."""
+    position = current.setup.position(step) + by
+    if not 0 <= position < len(current.steps):
+        return False
+    setup = current.setup.moved(step, position)
+    _, outcomes = replay(current.version.lowering.schedule._state.outputs, setup.steps, setup.off)
+    working = {x.step.key for x in current.steps if x.status == "on"}
+    return working <= {x.step.key for x in outcomes if x.status == "on"}
 
 
 def _argument(subject: Subject, controls: Controls, status: StepStatus, name: str) -> Markup:
-    step, values = status.step, choices.values(status, name)
+    step, values = status.step, status._values(name)
     token = subject.links.step(step)
     buttons = option_buttons(subject, controls, step, name, values)
     now, typed = step.arguments[name], None
@@ -45,9 +55,8 @@ def _argument(subject: Subject, controls: Controls, status: StepStatus, name: st
         typed = h(
             "input", type="number", value=now, aria_label=name, data_do=action("edit", token, name)
         )
-    label = "level" if step.method == "compute_at" else name
-    offered = segmented(label, buttons) if len(buttons) > 1 else typed and h("span.muted", label)
-    can_sweep = name in SWEPT and len(values) > 1
+    offered = segmented(name, buttons) if len(buttons) > 1 else typed and h("span.muted", name)
+    can_sweep = name in step.tuned and len(values) > 1
     return toolbar(offered, typed, can_sweep and button(f"Sweep {name}", "sweep", token, name))
 
 
@@ -56,7 +65,7 @@ def _order(token: str, status: StepStatus) -> Markup:
     for position, axis in enumerate(axes := status.step.arguments["axes"]):
         if position:
             label = f"Swap {value_text(axes[position - 1])} and {value_text(axis)}"
-            illegal = choices.swapped(status, position) is None
+            illegal = swapped(status, position) is None
             parts.append(
                 button(
                     "⇄", "swap", token, position, aria_label=label, title=label, disabled=illegal
@@ -66,56 +75,46 @@ def _order(token: str, status: StepStatus) -> Markup:
     return toolbar(h("span.muted", "outermost first"), parts)
 
 
-def adder(session: Session, controls: Controls) -> Markup:
-    tensor, method, which, how = _picked(session, controls)
+def swapped(status: StepStatus, position: int) -> list[object] | None:
+    """A reorder's axes with the one at `position` moved outward, if that is legal."""
+    axes = list(status.step.arguments["axes"])
+    axes[position - 1], axes[position] = axes[position], axes[position - 1]
+    return axes if moves.applies(status.step.edited(axes=axes), status._before) else None
+
+
+def adder(subject: Subject, controls: Controls) -> Markup:
+    names = list(_stages(subject))
+    tensor, which = controls.pick("add/tensor", "Tensor", names, names[-1])
+    methods = list(dict.fromkeys(step.method for step in _additions(subject, tensor)))
+    method, how = controls.pick("add/method", "Step", methods or [""], as_buttons=True)
     lines = [
         button(h("code", highlight(str(step))), "add", tensor, method, n, style="offer")
-        for n, step in enumerate(offers(session, tensor, method))
+        for n, step in enumerate(offers(subject, tensor, method))
     ]
-    return h(
-        "div.form",
-        toolbar(which, how),
-        lines or note(f"No {method or 'step'} would be legal here."),
-    )
+    nothing = note(f"No {method or 'step'} would be legal here.")
+    return h("div.form", toolbar(which, how), lines or nothing)
 
 
-def _picked(session: Session, controls: Controls) -> tuple[str, str, Markup, Markup]:
-    names = list(_stages(session))
-    tensor, which = controls.pick("add/tensor", "Tensor", names, names[-1])
-    methods = list(_additions(session, tensor))
-    method, how = controls.pick("add/method", "Step", methods or [""], "split", as_buttons=True)
-    return tensor, method, which, how
+def _stages(subject: Subject) -> dict[str, StageState]:
+    request = subject.plan.request
+    return {request.name(stage): stage for stage in request.state.stages.values()}
 
 
-def _stages(session: Session) -> dict[str, StageState]:
-    ctx = session.version.lowering._context
-    return {ctx.name(stage): stage for stage in ctx.state.stages.values()}
+def _additions(subject: Subject, tensor: str) -> list[Step]:
+    request = subject.plan.request
+    steps = moves.next_steps(request.state, _stages(subject)[tensor], request.target)
+    return subject.once(("additions", tensor), lambda: list(steps))
 
 
-def _additions(session: Session, tensor: str) -> dict[str, list[Step]]:
-    details, low = session.version.subject.details, session.version.lowering
-    if ("additions", tensor) not in details:
-        details["additions", tensor] = choices.additions(
-            low._context.state, _stages(session)[tensor], low.target
-        )
-    found: dict[str, list[Step]] = details["additions", tensor]
-    return found
-
-
-def offers(session: Session, tensor: str, method: str) -> list[Step]:
+def offers(subject: Subject, tensor: str, method: str) -> list[Step]:
     """The steps of one kind that get through lowering too."""
-    details, s = session.version.subject.details, session.version.lowering.schedule
 
     def lowers(step: Step) -> bool:
         try:
-            session.versions.lower(session.setup, s._with_steps([*s.steps, step]))
+            subject.relowered([*subject.lowering.schedule.steps, step])
         except Error:
             return False
         return True
 
-    if ("offers", tensor, method) not in details:
-        details["offers", tensor, method] = list(
-            filter(lowers, _additions(session, tensor).get(method, ()))
-        )
-    found: list[Step] = details["offers", tensor, method]
-    return found
+    kind = [step for step in _additions(subject, tensor) if step.method == method]
+    return subject.once(("offers", tensor, method), lambda: list(filter(lowers, kind)))

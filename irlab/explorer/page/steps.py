@@ -30,7 +30,7 @@ def schedule_panel(session: Session, controls: Controls) -> Markup:
         h("div.heading", h("b", "Schedule"), h("span.tools", travel, takeaway)),
         h("ol.steps", rows) if rows else note("No steps yet: these are the definition's loops."),
         toolbar(add, h("span.settings", _target(session), _sizes(session))),
-        adding and step_forms.adder(session, controls),
+        adding and step_forms.adder(session.version.subject, controls),
         findings(session.version.subject),
     )
 

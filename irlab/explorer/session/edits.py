@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from irlab.explorer.session.workload import argument_bytes
 from irlab.remarks.remark import Fix
 from irlab.render.subject import Subject
 from irlab.render.views.strides import DECLARATIONS
+from irlab.schedule.front import Schedule
 from irlab.schedule.step import Step
 from irlab.targets import Target, get_target
 
@@ -29,10 +30,14 @@ def switch(session: Session, step: Step, on: bool) -> None:
 
 def edit(session: Session, step: Step, changes: Mapping[str, object]) -> None:
     setup = session.setup.edited(step, **changes)
-    session.go(setup, f"Edited: {setup.steps[session.setup.steps.index(step)].call()}")
+    session.go(setup, f"Edited: {setup.steps[setup.position(step)].call()}")
 
 
-def add(session: Session, steps: Sequence[Step]) -> None:
+def add(session: Session, take_steps: Callable[[Schedule], object]) -> None:
+    s = session.version.lowering.schedule.copy()
+    count = len(s.steps)
+    take_steps(s)
+    steps = s.steps[count:]
     session.go(session.setup.added(*steps), f"Added: {', '.join(map(Step.call, steps))}")
 
 

@@ -9,8 +9,6 @@ from numbers import Integral
 from irlab.definition.buffers import Buffer
 from irlab.definition.tensor import Tensor
 from irlab.errors import ScheduleError
-from irlab.render.options import value_identity
-from irlab.schedule.front import _tensor_of
 from irlab.schedule.step import Step
 from irlab.targets import Target
 
@@ -33,18 +31,23 @@ class Setup:
             raise ScheduleError(f"There is no step {position!r}.", hint)
         return self.steps[position]
 
+    def position(self, step: Step) -> int:
+        """Two steps may say the same, so this goes by the key."""
+        return [other.key for other in self.steps].index(step.key)
+
     def switched(self, step: Step, on: bool) -> Setup:
         return replace(self, off=self.off - {step.key} if on else self.off | {step.key})
 
     def edited(self, step: Step, **changes: object) -> Setup:
-        new = step.edited(**{name: _as_argument(name, x) for name, x in changes.items()})
+        new = step.edited(**changes)
         return replace(self, steps=tuple(new if old is step else old for old in self.steps))
 
     def added(self, *steps: Step) -> Setup:
         return replace(self, steps=(*self.steps, *steps))
 
     def without(self, step: Step) -> Setup:
-        return replace(self, steps=tuple(other for other in self.steps if other is not step))
+        rest = tuple(other for other in self.steps if other is not step)
+        return replace(self, steps=rest, off=self.off - {step.key})
 
     def moved(self, step: Step, position: int) -> Setup:
         rest = self.without(step).steps
@@ -53,9 +56,9 @@ class Setup:
     def repaired(self, before: Sequence[Step], after: Sequence[Step]) -> Setup:
         """With the steps in force changed from `before` to `after`. Dropped ones are kept, off."""
         new = {step.key: step for step in after}
-        dropped = {step.key for step in before} - new.keys()
+        off = self.off.union(step.key for step in before).difference(new)
         kept = [new.pop(step.key, step) for step in self.steps]
-        return replace(self, steps=(*kept, *new.values()), off=self.off | dropped)
+        return replace(self, steps=(*kept, *new.values()), off=off)
 
     @property
     def layouts(self) -> Hashable:
@@ -64,15 +67,3 @@ class Setup:
             (tensor.key, buffer.element_strides, buffer.alignment, buffer.broadcast)
             for tensor, buffer in self.binds.items()
         )
-
-
-def _as_argument(name: str, value: object) -> object:
-    """`value` as the schedule's own method would record it."""
-    if name not in ("axes", "readers"):
-        return _tensor_of(value)
-    return tuple(map(_tensor_of, value if isinstance(value, list | tuple) else [value]))
-
-
-def identity(steps: Sequence[Step]) -> Hashable:
-    """Equal for two lists of steps that say the same."""
-    return tuple((step.key, *map(value_identity, step.arguments.values())) for step in steps)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Lock
 from typing import Any, Literal
 
@@ -12,15 +12,15 @@ from cachetools import LRUCache
 
 from irlab.definition.tensor import Tensor
 from irlab.driver.kernel import Kernel, compile_lowering
-from irlab.driver.lower import Lowering, lower
-from irlab.errors import Error
-from irlab.explorer.session.setup import Setup, identity
+from irlab.driver.lower import lower, resolve
+from irlab.driver.lowering import Lowering
+from irlab.explorer.session.setup import Setup
 from irlab.render.subject import Subject
 from irlab.schedule.call import Made
 from irlab.schedule.front import Schedule
-from irlab.schedule.replay import replay
 from irlab.schedule.state import State
 from irlab.schedule.step import Step
+from irlab.search.moves import other_values
 
 _VERSIONS_KEPT = 48
 
@@ -35,6 +35,10 @@ class StepStatus:
     #: Why it is blocked or rejected; otherwise empty.
     reason: str
     _before: State
+
+    def _values(self, argument: str) -> list[object]:
+        """What `argument` of the step could be instead, its present value included."""
+        return other_values(self.step, argument, self._before)
 
     def __str__(self) -> str:
         return str(self.step)
@@ -84,32 +88,14 @@ class Versions:
     _lock: Lock = field(default_factory=Lock)
 
     def resolve(self, setup: Setup) -> Resolved:
-        """A step that only lowering refuses is left out, like one that its replay refuses."""
         for step in setup.steps:
             self.step_numbers.setdefault(step.key, len(self.step_numbers))
-        refused: dict[Hashable, str] = {}
-        while True:
-            state, outcomes = replay(
-                self.schedule._state.outputs, setup.steps, {*setup.off, *refused}
-            )
-            applied = [outcome.step for outcome in outcomes if outcome.status == "on"]
-            try:
-                version = self._version(setup, Schedule(state, applied))
-                break
-            except Error as error:
-                culprit = getattr(error.step, "key", None)
-                if all(step.key != culprit for step in applied):
-                    raise
-                refused[culprit] = str(error)
-        steps = [
-            StepStatus(x.step, "rejected", refused[x.step.key], x.before)
-            if x.step.key in refused
-            else StepStatus(x.step, x.status, _blaming(x.reason, refused, setup), x.before)
-            for x in outcomes
-        ]
+        outputs = self.schedule._state.outputs
+        version, outcomes = resolve(outputs, setup.steps, setup.off, partial(self._version, setup))
+        steps = [StepStatus(x.step, x.status, x.reason, x.before) for x in outcomes]
         return Resolved(setup, steps, version)
 
-    def lower(self, setup: Setup, s: Schedule) -> Lowering:
+    def _lower(self, setup: Setup, s: Schedule) -> Lowering:
         """An argument that a step makes exists only while that step applies, in its shape."""
 
         def current(arg: Any) -> Any:
@@ -126,23 +112,15 @@ class Versions:
             self._kept.clear()
 
     def _version(self, setup: Setup, s: Schedule) -> Version:
-        key = identity(s.steps), setup.target, setup.layouts, setup.sizes
+        key = tuple((x.key, x) for x in s.steps), setup.target, setup.layouts, setup.sizes
         with self._lock:
             if key in self._kept:
                 return self._kept[key]
         inputs, sizes = (None, dict(setup.sizes)) if setup.sizes else (self.inputs, self.sizes)
-        subject = Subject(self.lower(setup, s), inputs, sizes, self.step_numbers)
+        subject = Subject(self._lower(setup, s), inputs, sizes, self.step_numbers)
         _ = subject.origin  # inputs that do not fit are refused before anything has changed
         with self._lock:
             return self._kept.setdefault(key, Version(key, setup, subject))
-
-
-def _blaming(reason: str, refused: Collection[Hashable], setup: Setup) -> str:
-    """The replay was told that refused steps are off, but the user did not switch them off."""
-    for step in setup.steps:
-        if step.key in refused:
-            reason = reason.replace(f"`{step}`, which is off", f"`{step}`, which is rejected")
-    return reason
 
 
 def is_made(arg: object) -> bool:

@@ -7,7 +7,8 @@ from math import prod
 from typing import NamedTuple
 
 from irlab import ir
-from irlab.ir.visit import loads, statements
+from irlab.analysis.operations import float_operations
+from irlab.ir.visit import statements
 from irlab.render.subject import Subject
 from irlab.render.walking import Unknown
 
@@ -67,17 +68,5 @@ def too_large_a_baseline(unscheduled: Subject, scheduled: Subject) -> bool:
 
 def workload(unscheduled: Subject) -> Workload:
     """Counted with no schedule, so that computing something twice earns nothing."""
-    point, lowering = unscheduled.origin, unscheduled.lowering
-    size, flops = argument_bytes(unscheduled), 0
-    for nest in lowering._context.nests.values():
-        op = nest.stage.op
-        extents = [window.extent for window in nest.computed] + [x.length for x in op.reduce_axis]
-        terms = set(ir.subexpressions(*op.values, *(op.fold.results if op.fold else ())))
-        indices = [index for load in loads(*op.values) for index in load.indices]
-        terms -= set(ir.subexpressions(*indices))
-        each = sum(isinstance(x, ir.Binary | ir.Call) and x.type.is_float for x in terms)
-        try:
-            flops += each and each * prod(max(point.number(x), 0) for x in extents)
-        except Unknown:
-            return Workload(0, size)
-    return Workload(flops, size)
+    flops = float_operations(unscheduled.plan, unscheduled.origin.values)
+    return Workload(flops or 0, argument_bytes(unscheduled))

@@ -32,9 +32,8 @@ class _Side(NamedTuple):
 
 
 def picture(subject: Subject, controls: Controls) -> Markup:
-    ctx = subject.lowering._context
-    nests = [ctx.nests[key] for key in ctx.state.stages if key in ctx.nests]
-    inner = [x for x in nests if not any(map(ctx.is_argument, x.stage.op.outputs))]
+    nests = list(subject.plan.nests.values())
+    inner = [x for x in nests if not subject.plan.request.is_output(x.stage)]
     nests, choice = inner or nests, None
     if len(nests) > _MOST_AT_ONCE:
         name, choice = controls.pick("tensor", "Tensor", [nest.name for nest in nests])
@@ -52,8 +51,8 @@ def picture(subject: Subject, controls: Controls) -> Markup:
 
 def _figure(subject: Subject, controls: Controls, nest: Nest) -> Markup:
     bounds = subject.lowering.bounds[nest.name]
-    placement, factor = nest.stage.placement, recomputation_factor(nest)
-    where = f"in each iteration of {placement.arguments['axis'].name}" if placement else "once"
+    factor = recomputation_factor(nest)
+    where = f"in each iteration of {nest.level.axis.name}" if nest.level else "once"
     again = f"each element about {factor:.3g} times" if factor > 1.005 else "no element twice"
     title = h("b", nest.name), h("span.muted", f" computed {where}; {again}")
     shapes = [
@@ -142,4 +141,4 @@ def _placed(side: _Side, start: float, length: float) -> dict[str, tuple[float, 
     }
 
 
-VIEW = View("Regions", picture, stage="bounds")
+VIEW = View("Regions", picture, stage="bounds", applies=Subject.follows_schedule)

@@ -9,7 +9,7 @@ from markupsafe import escape
 from irlab.errors import Error
 from irlab.render.controls import Controls, note, toolbar
 from irlab.render.dot import Graph
-from irlab.render.graphs import GRAPHS
+from irlab.render.graphs import makers
 from irlab.render.markup import Markup, h, join
 from irlab.render.subject import Subject
 from irlab.render.view import View
@@ -20,8 +20,8 @@ _NOISE = re.compile(r'<!--.*?-->|<title>.*?</title>| id="(?:edge|graph|node)\d+"
 
 
 def picture(subject: Subject, controls: Controls) -> Markup:
-    name, choice = controls.pick("graph", "Graph", TITLES)
-    svg = subject.once(("graph", name), lambda: inline(GRAPHS[name](subject)))
+    name, choice = controls.pick("graph", "Graph", {x: TITLES[x] for x in makers(subject)})
+    svg = subject.once(("graph", name), lambda: inline(makers(subject)[name](subject)))
     zooms = [
         h("button", sign, type="button", aria_label=label, data_zoom=str(factor))
         for label, (sign, factor) in _ZOOMS.items()

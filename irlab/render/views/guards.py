@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from irlab import ir
 from irlab.ir import build
+from irlab.ir.stmt import TAILS
 from irlab.ir.visit import substitute
+from irlab.planning.plan import Nest
+from irlab.planning.scope import Header
 from irlab.render import drawing
 from irlab.render.controls import Controls, note, segmented, toolbar
 from irlab.render.highlight import highlight
@@ -15,9 +19,10 @@ from irlab.render.markup import Markup, h, join, plural
 from irlab.render.options import option_buttons
 from irlab.render.subject import Subject
 from irlab.render.view import View
-from irlab.render.walking import Point, Unknown, deciding_loops, headers_around
-from irlab.schedule.loop_steps import TAILS
+from irlab.render.walking import Point, Unknown, deciding_loops
 from irlab.schedule.step import Step
+from irlab.schedule.steps.loops.fuse import Fuse
+from irlab.schedule.steps.placement.compute_at import ComputeAt
 
 _MOST_FIGURES, _MOST_CELLS, _LONGEST_TILE = 6, 72, 18
 
@@ -50,11 +55,23 @@ _CELLS = {"live": "live", "dead": "dead", "padding": "padding", "again": "comput
 class _Space:
     """An axis, as `value` of the loops around it. `guards` is what the prover could not remove."""
 
+    nest: Nest
     within: ir.Within
     step: Step
-    headers: list[ir.Stmt]
-    value: ir.Expr
+    headers: Sequence[Header]
     guards: list[ir.Guard]
+
+    @cached_property
+    def value(self) -> ir.Expr:
+        value = self.within.value
+        for header in reversed(self.headers):
+            if isinstance(header, ir.Within):
+                value = substitute(value, {header.var: header.value})
+        return value
+
+    @property
+    def tail(self) -> str:
+        return str(self.step.arguments.get("tail", self.within.tail))
 
 
 def picture(subject: Subject, controls: Controls) -> Markup:
@@ -67,25 +84,25 @@ def picture(subject: Subject, controls: Controls) -> Markup:
 
 
 def _spaces(subject: Subject) -> Iterator[_Space]:
-    before, after = (subject.lowering.snapshots[x].function.body for x in ("bounds", "guards"))
-    guards = [stmt for stmt in ir.statements(after) if isinstance(stmt, ir.Guard)]
-    # A reduction's loops are written twice, to reset and to update. The later copy is kept.
-    withins = {x.var: x for x in ir.statements(before) if isinstance(x, ir.Within)}
-    for within in withins.values():
-        step, own = within.origin.step, [x for x in guards if x.origin is within.origin]
-        if not isinstance(step, Step) or step.method == "fuse" or isinstance(within.value, ir.Var):
-            continue
-        if own or step.method != "compute_at":
-            headers, value = headers_around(before, within) or [], within.value
-            for header in reversed(headers):
-                if isinstance(header, ir.Within):
-                    value = substitute(value, {header.var: header.value})
-            yield _Space(within, step, headers, value, own)
+    guards: dict[ir.Origin, list[ir.Guard]] = {}
+    for stmt in ir.statements(subject.lowering.snapshots["guards"].function.body):
+        if isinstance(stmt, ir.Guard):
+            guards.setdefault(stmt.origin, []).append(stmt)
+    for nest in subject.plan.nests.values():
+        headers = [*nest.at.headers, *(x for x in nest.items if isinstance(x, Header))]
+        for position, within in enumerate(headers):
+            if position < len(nest.at.headers) or not isinstance(within, ir.Within):
+                continue
+            step = within.origin.step
+            own = [x for x in guards.get(within.origin, ()) if x.origin is within.origin]
+            if not isinstance(step, Step) or isinstance(step, Fuse):
+                continue
+            if (own or not isinstance(step, ComputeAt)) and not isinstance(within.value, ir.Var):
+                yield _Space(nest, within, step, headers[:position], own)
 
 
 def _figure(subject: Subject, controls: Controls, number: int, space: _Space) -> Markup:
     within, step, links = space.within, space.step, subject.links
-    tail = step.arguments.get("tail", within.tail)
     title = (
         h("b", within.origin.tensor),
         " ",
@@ -98,7 +115,7 @@ def _figure(subject: Subject, controls: Controls, number: int, space: _Space) ->
     except Unknown:
         tiles, sliders, kinds = note("Its extent depends on the data."), Markup(), set()
     is_vector = any(loop.kind is ir.LoopKind.VECTORIZED for loop in loops)
-    fate = h("code", f'tail="{tail}"'), f": {_FATES[tail][is_vector]}."
+    fate = h("code", f'tail="{space.tail}"'), f": {_FATES[space.tail][is_vector]}."
     said: object = "The loops cover the axis exactly, so there is no guard."
     if space.guards:
         test = h("code", highlight(f"likely({space.guards[-1].cond})"))
@@ -130,7 +147,7 @@ def _tiles(
     count = point.number(outer[0].stop) if outer else 1
     width = point.number(inner.stop)
     low, stop = point.number(space.within.start), point.number(space.within.stop)
-    needed, kinds = _needed(subject, space, point, stop), set()
+    needed, kinds = _needed(space, point, stop), set()
 
     def value(tile: int, lane: int) -> int:
         here = point.at(outer[0].var, tile) if outer else point
@@ -142,11 +159,7 @@ def _tiles(
             kind = "dead"
         elif at >= needed:
             kind = "padding"
-        elif (
-            space.step.arguments.get("tail") == "shift"
-            and tile
-            and at <= value(tile - 1, width - 1)
-        ):
+        elif space.tail == "shift" and tile and at <= value(tile - 1, width - 1):
             kind = "again"
         kinds.add(kind)
         return h(f"span.cell.{kind}", at)
@@ -173,13 +186,11 @@ def _by_reach(subject: Subject, space: _Space, loops: Sequence[ir.For]) -> list[
         return list(loops)
 
 
-def _needed(subject: Subject, space: _Space, point: Point, stop: int) -> int:
+def _needed(space: _Space, point: Point, stop: int) -> int:
     """Where the axis ended before it was rounded up."""
-    nest = subject.lowering._context.nest_named(space.within.origin.tensor)
-    if nest is None or space.step.arguments.get("tail") != "round_up":
-        return stop
+    nest = space.nest
     axis = nest.recovered.get(space.within.var)
-    if axis is None:
+    if axis is None or space.tail != "round_up":
         return stop
     windows = dict(zip((root.key for root in nest.stage.op.axis), nest.required, strict=True))
     return point.number(
@@ -200,4 +211,4 @@ def _excerpt(count: int, most: int, edge: int) -> list[int | None]:
     return shown
 
 
-VIEW = View("Tails", picture, stage="guards")
+VIEW = View("Tails", picture, stage="guards", applies=Subject.follows_schedule)

@@ -12,15 +12,15 @@ from irlab.render.listing import plain_listing
 from irlab.render.markup import Markup, join
 from irlab.render.subject import Subject
 from irlab.render.view import View
+from irlab.schedule.steps.reductions.tile_reduction import TileReduction
 
 
 def picture(subject: Subject, controls: Controls) -> Markup:
     low = subject.lowering
-    forms: dict[str, Callable[[], str]] = {
-        "final IR": low.to_mlir,
-        "definition, as linalg": partial(to_linalg, list(low.args)),
-    }
-    if any(step.method == "tile_reduction" for step in low.schedule.steps):
+    forms: dict[str, Callable[[], str]] = {"final IR": low.to_mlir}
+    if low.args:
+        forms["definition, as linalg"] = partial(to_linalg, list(low.args))
+    if subject.follows_schedule() and any(isinstance(x, TileReduction) for x in low.schedule.steps):
         forms["transform script"] = partial(to_transform, low.schedule, list(low.args))
     form, choice = controls.pick("mlir", "Show", list(forms))
     try:

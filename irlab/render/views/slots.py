@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import ComputeOp
@@ -14,16 +14,18 @@ from irlab.render.markup import Markup, button, h, join, plural
 from irlab.render.subject import Subject
 from irlab.render.view import View
 from irlab.render.walking import Point, Unknown
-from irlab.schedule.replay import apply_step, replay
-from irlab.schedule.step import Step
+from irlab.schedule.replay import replay
+from irlab.schedule.steps.reductions.factoring import Factoring
+from irlab.schedule.steps.reductions.tile_reduction import TileReduction
 
 _MOST_SLOTS, _MOST_COLUMNS, _MOST_LISTED = 16, 32, 12
 #: How many iterations are looked at for one slot, before giving up on finding more live ones.
 _LONGEST_SEARCH = 128
 
 
-def partial_steps(subject: Subject) -> list[Step]:
-    return [x for x in subject.lowering.schedule.steps if x.method in ("rfactor", "tile_reduction")]
+def partial_steps(subject: Subject) -> list[Factoring]:
+    steps = subject.lowering.schedule.steps if subject.follows_schedule() else ()
+    return [step for step in steps if isinstance(step, Factoring)]
 
 
 def picture(subject: Subject, controls: Controls) -> Markup:
@@ -31,7 +33,7 @@ def picture(subject: Subject, controls: Controls) -> Markup:
     return join(figures) or note("No reduction is split into partial results.")
 
 
-def assignment(subject: Subject, step: Step) -> tuple[str, int, int, list[list[int]]]:
+def assignment(subject: Subject, step: Factoring) -> tuple[str, int, int, list[list[int]]]:
     """The axis's name and extent, the number of slots, and the first elements of the first slots.
 
     They are found by running the partial stage's own index, so they show what the kernel does.
@@ -56,11 +58,11 @@ def assignment(subject: Subject, step: Step) -> tuple[str, int, int, list[list[i
     return name, point.number(extent), count, list(map(elements, range(min(count, _MOST_SLOTS))))
 
 
-def _partial(subject: Subject, step: Step) -> tuple[ComputeOp, Axis]:
+def _partial(subject: Subject, step: Factoring) -> tuple[ComputeOp, Axis]:
     """The partial stage as `step` left it, and its new axis."""
     s = subject.lowering.schedule
-    before, _ = replay(s._state.outputs, s.steps[: s.steps.index(step)])
-    state, results = apply_step(before, step)
+    before, _ = replay(s._state.outputs, takewhile(lambda x: x is not step, s.steps))
+    state, results = step.apply(before)
     op = state.stage(results[0], step).op
     key = step.made(("axis", len(op.axis) - 1))
     return op, next(axis for axis in op.axis if axis.key == key)
@@ -74,7 +76,7 @@ def _points(point: Point, axes: Sequence[Axis]) -> Iterator[Point]:
         yield from _points(point.at(axes[0].node, value), axes[1:])
 
 
-def _figure(subject: Subject, controls: Controls, step: Step) -> Markup:
+def _figure(subject: Subject, controls: Controls, step: Factoring) -> Markup:
     title, same = h("code", highlight(str(step))), subject.links.step(step)
     try:
         name, extent, count, slots = assignment(subject, step)
@@ -87,21 +89,21 @@ def _figure(subject: Subject, controls: Controls, step: Step) -> Markup:
     ]
     more = count > len(slots) and note(f"And {plural(count - len(slots), 'more slot')}.")
     merge = f" Then {step.tensor.name} merges the {plural(count, 'slot')}."
-    forms = controls.editable and step.method == "tile_reduction" and _forms(same, step)
+    forms = controls.editable and isinstance(step, TileReduction) and _forms(same, step)
     rule = h("p", _rule(step, name, extent), merge)
     return drawing.figure(title, h("div.slots", rows), more, rule, forms, same=same)
 
 
-def _forms(token: str, step: Step) -> Markup:
+def _forms(token: str, step: TileReduction) -> Markup:
     """The three ways to tile a reduction, each one click from the others."""
-    threads = step.arguments["num_threads"]
-    size = threads or step.arguments["tile_size"]
+    threads = step.num_threads
+    size = threads or step.tile_size
     forms = {
         "position in a tile": {"strategy": "outer_reduction", "tile_size": size},
         "chunk, by tile size": {"strategy": "outer_parallel", "tile_size": size},
         "chunk, by thread count": {"strategy": "outer_parallel", "num_threads": size},
     }
-    current = 2 if threads else int(step.arguments["strategy"] == "outer_parallel")
+    current = 2 if threads else int(step.strategy == "outer_parallel")
     buttons = [
         button(text, "revise", token, changes, aria_pressed=n == current)
         for n, (text, changes) in enumerate(forms.items())
@@ -122,15 +124,15 @@ def _row(number: int, elements: Sequence[int], columns: int | None) -> Markup:
     return h("div.slot", h("code", f"slot {number}"), h("span.cells", cells), empty)
 
 
-def _rule(step: Step, name: str, extent: int) -> object:
-    size, threads = step.arguments.get("tile_size"), step.arguments.get("num_threads")
-    if step.method == "rfactor":
-        return f"Each value of {step.arguments['axis'].name} has a slot."
+def _rule(step: Factoring, name: str, extent: int) -> object:
+    if not isinstance(step, TileReduction):
+        return f"Each value of {step.axis.name} has a slot."
+    size, threads = step.tile_size, step.num_threads
     if threads:
         chunk = max(-(-extent // threads), 1)
         lead = f"Chunks are ceil({extent} / {threads}) = {chunk} long. The slot is the thread, "
         return lead, h("code", f"{name} // {chunk}"), "."
-    if step.arguments["strategy"] == "outer_parallel":
+    if step.strategy == "outer_parallel":
         return (
             "The slot is the chunk's number, not its offset: ",
             h("code", f"{name} // {size}"),
