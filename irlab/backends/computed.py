@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from irlab import ir
+from irlab.recursion import recursive
 
 #: A `Select` with a side larger than this branches, whatever the side holds.
 _LARGEST_EAGER = 200
@@ -49,6 +50,7 @@ class Computed(dict[Hashable, str]):
         while self._from_memory:
             self.pop(self._from_memory.pop(), None)
 
+    @recursive
     def is_harmless(self, expr: ir.Expr) -> bool:
         """Whether evaluating `expr` now would touch no memory, so that it needs no branch."""
         if not expr.reads or expr in self:

@@ -13,8 +13,10 @@ from irlab.backends.cpu.memory import Access, stored_type
 from irlab.backends.cpu.pieces import Cutter
 from irlab.backends.cpu.unit import Unit
 from irlab.backends.cpu.vectors import Lane, assemble, concatenate, splat
+from irlab.backends.predication import branches, emit_shared
 from irlab.ir.access import lane_offsets
 from irlab.ir.build import as_int
+from irlab.recursion import recursive
 
 #: Both sides of a scalar `Select` are computed if they read nothing and are no larger than this.
 _CHEAP_SIDES = 48
@@ -38,6 +40,7 @@ class Expressions:
         """Forget what was computed: memory and names may have changed since."""
         self._emitted, self._certain = {}, None
         self._roots = [piece for root in roots for piece in self.cutter.pieces(root)]
+        emit_shared(self._roots, self._emitted, self.value)
 
     @contextmanager
     def nested_scope(
@@ -72,6 +75,7 @@ class Expressions:
             count = count * buffer.type.lanes
         return self.code.advance(self.scope[buffer], count, stored_type(buffer.type.element))
 
+    @recursive
     def _emit(self, expr: ir.Expr) -> Value:
         if not self.cutter.is_one_piece(expr.type.lanes) and not isinstance(expr, ir.Extern):
             return concatenate(self._pieces(expr))
@@ -199,7 +203,7 @@ class Expressions:
 
 def _branches(expr: ir.Expr) -> bool:
     """Whether `expr` is a `Select` that has to skip the side that is not chosen."""
-    if not isinstance(expr, ir.Select) or expr.cond.type.lanes > 1:
+    if not branches(expr):
         return False
-    then, otherwise = expr.then, expr.otherwise
+    _, then, otherwise = expr.children
     return then.reads or otherwise.reads or then.size + otherwise.size > _CHEAP_SIDES

@@ -10,6 +10,7 @@ from irlab.backends.cpu import platform
 from irlab.backends.cpu.abi import SCRATCH_FUNCTIONS
 from irlab.backends.cpu.casts import cast
 from irlab.backends.cpu.code import Code, Value, spell
+from irlab.backends.cpu.sections import names_a_pointer
 from irlab.backends.cpu.unit import Unit
 from irlab.ir import build
 from irlab.ir.visit import names_used
@@ -26,16 +27,18 @@ class Heap:
         self._owners: dict[ir.Buffer, Value] = {}
 
     def allocate(
-        self, buffer: ir.Buffer, padding: int, evaluate: Callable[[ir.Expr], Value]
+        self, buffer: ir.Buffer, padding: int, evaluate: Callable[[ir.Expr], Value], in_loop: bool
     ) -> Value:
         """Memory for `buffer` and `padding` more bytes, or null if there is not enough."""
         code, size_type = self.code, platform.size_type(self.code.target)
         self.unit.uses_heap = True
         self.unit.declare(f"declare noalias ptr @{self._malloc}({spell(size_type)})")
         self.unit.declare(f"declare void @{self._free}(ptr)")
-        if buffer not in self._owners:
+        is_new = buffer not in self._owners
+        if is_new:
             self._owners[buffer] = code.alloca(f"{buffer.name}.memory", "ptr", start="null")
-        self.release(buffer)  # in a loop, it may still have the last iteration's
+        if in_loop or not is_new:  # it may still have the memory of the last time
+            self.release(buffer)
 
         # In floating point, the product of the extents cannot wrap round to something small.
         extents = [cast(evaluate(x).intrinsic("smax", 0), ir.FLOAT64) for x in buffer.extents]
@@ -53,9 +56,7 @@ class Heap:
     def release(self, buffer: ir.Buffer) -> None:
         code, owner = self.code, self._owners[buffer]
         memory = code.load(owner, ir.POINTER)
-        # LLVM can mostly tell whether there is any, and then drops the test or the call.
-        is_held = memory.compare("!=", self._null)
-        code.either(is_held, lambda: code.do(f"call void @{self._free}({memory})"))
+        code.do(f"call void @{self._free}({memory})")
         code.store(self._null, owner)
 
     def release_all(self) -> None:
@@ -69,8 +70,7 @@ def last_uses(body: ir.Body) -> dict[int, list[ir.Buffer]]:
     """By position in `body`, the heap buffers made there that no later statement uses."""
     made = [stmt.buffer for stmt in body if isinstance(stmt, ir.Allocate) and stmt.space == "heap"]
     found: dict[int, list[ir.Buffer]] = {}
-    # A named pointer could be used after the last mention of its buffer.
-    if made and not any(isinstance(x, ir.Let) and x.var.type == ir.POINTER for x in body):
+    if made and not names_a_pointer(body):
         last = {name: n for n, stmt in enumerate(body) for name in names_used((stmt,))}
         for buffer in filter(last.__contains__, made):
             found.setdefault(last[buffer], []).append(buffer)

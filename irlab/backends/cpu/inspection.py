@@ -15,7 +15,7 @@ from irlab.backends.cpu.compile import optimized_module
 from irlab.backends.cpu.kernel import emit_kernel
 from irlab.ir.listing import listing
 from irlab.ir.visit import bodies
-from irlab.limits import deep_recursion
+from irlab.recursion import recursive
 from irlab.targets import Target
 
 #: How often a loop is taken to run when that depends on the arguments.
@@ -183,6 +183,7 @@ def _runs_per_line(function: ir.Function) -> dict[int, float]:
     """About how often each line of the body runs."""
     runs: dict[ir.Stmt, float] = {}
 
+    @recursive
     def visit(body: ir.Body, times: float) -> None:
         for stmt in body:
             trips = work.trips[stmt] if isinstance(stmt, ir.For) else 1
@@ -191,7 +192,6 @@ def _runs_per_line(function: ir.Function) -> dict[int, float]:
             for nested, share in zip(bodies(stmt), (1, 0.001), strict=False):
                 visit(nested, runs[stmt] * share)
 
-    with deep_recursion():
-        work = Work(function, unbounded=())
-        visit(function.body, 1)
+    work = Work(function, unbounded=())
+    visit(function.body, 1)
     return {n: runs[line.stmt] for n, line in enumerate(listing(function), 1) if line.stmt in runs}

@@ -15,7 +15,6 @@ from irlab.backends.cpu.unit import Unit
 from irlab.ir.build import TRUE, all_of
 from irlab.ir.idle import has_output
 from irlab.ir.listing import listing
-from irlab.limits import deep_recursion
 from irlab.targets import Target
 
 #: Up to this much work, releasing the GIL would be a noticeable part of a call.
@@ -48,18 +47,17 @@ def emit_kernel(
         numbered = enumerate(listing(function), 1)
         lines = {line.stmt: n for n, line in numbered if line.stmt and line.text != "else:"}
     unit = Unit(function.name, target, Externs(externs, target), lines)
-    with deep_recursion():
-        work = Work(function, unbounded=unit.externs.foreign_names())
-        entry = Routine(unit, work, unit.symbol("entry"), supervised=True)
-        code, frame = entry.code, entry.code.named("frame", ir.POINTER)
-        for position, slot in enumerate(frame_slots(function)):
-            value = code.load(code.advance(frame, position, ir.INT64), slot_type(slot))
-            entry.scope[slot] = value if isinstance(slot, ir.Buffer) else cast(value, slot.type)
-        run_prologue(entry, function)
-        _refuse_long_work(entry, work.at_run_time(function.body))
-        entry.outline("body", function.body)
-        # It only unpacks and compares. Optimizing it takes a millisecond, and gains nothing.
-        entry.finish([frame, entry.record], linkage="", attributes="noinline optnone")
+    work = Work(function, unbounded=unit.externs.foreign_names())
+    entry = Routine(unit, work, unit.symbol("entry"), supervised=True)
+    code, frame = entry.code, entry.code.named("frame", ir.POINTER)
+    for position, slot in enumerate(frame_slots(function)):
+        value = code.load(code.advance(frame, position, ir.INT64), slot_type(slot))
+        entry.scope[slot] = value if isinstance(slot, ir.Buffer) else cast(value, slot.type)
+    run_prologue(entry, function)
+    _refuse_long_work(entry, work.at_run_time(function.body))
+    entry.outline("body", function.body)
+    # It only unpacks and compares. Optimizing it takes a millisecond, and gains nothing.
+    entry.finish([frame, entry.record], linkage="", attributes="noinline optnone")
     failures = tuple(unit.failures)
     return Source(
         unit.text(), entry.symbol, target, unit.externs, failures, unit.uses_pool, unit.uses_heap

@@ -9,11 +9,33 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from irlab import ir
-from irlab.ir.access import lane_offsets
+from irlab.ir.access import index_pattern, lane_offsets
 from irlab.ir.build import ONE, add, broadcast, mul
 from irlab.ir.expr import Number
 from irlab.ir.values import apply_binary, apply_unary, convert
+from irlab.ir.visit import expressions, subexpressions
+from irlab.recursion import recursive
 from irlab.targets import Target
+
+#: LLVM takes seconds over a longer vector than this, if all its pieces are written out.
+_MOST_UNROLLED_LANES = 256
+
+
+def is_worth_rolling(store: ir.Store) -> bool:
+    """Whether `store` is very wide, and can be made a piece at a time by a loop."""
+    if store.indices[0].type.lanes <= _MOST_UNROLLED_LANES:
+        return False
+    own = ir.Load(store.buffer, store.indices, store.mask)
+
+    def is_lane_by_lane(expr: ir.Expr) -> bool:
+        if isinstance(expr, ir.Load) and expr.buffer is store.buffer:
+            # Otherwise a piece could read what an earlier one has written.
+            return expr is own and index_pattern(own.indices[0]) == "contiguous"
+        if isinstance(expr, ir.Var | ir.Spread):
+            return expr.type.lanes == 1
+        return not isinstance(expr, ir.Extern | ir.Shuffle | ir.Horizontal)
+
+    return all(map(is_lane_by_lane, subexpressions(*expressions(store))))
 
 
 def spans(count: int, widest: int, first: int = 0) -> Iterator[tuple[int, int]]:
@@ -30,7 +52,7 @@ class Cutter:
     def __init__(self, target: Target) -> None:
         #: No register has more lanes than this. Wider pieces make LLVM slow, or even abort it.
         self.widest = target.lanes("int8")
-        self._done: dict[tuple[ir.Expr, int, int], ir.Expr] = {}
+        self._done: dict[tuple[ir.Expr, ir.Expr | int, int], ir.Expr] = {}
         self._element_views: dict[ir.Buffer, ir.Buffer] = {}
         #: For each view that `by_element` made, the buffer of vectors behind it.
         self.viewed: dict[ir.Buffer, ir.Buffer] = {}
@@ -45,8 +67,11 @@ class Cutter:
             self.lanes(expr, first, count) for first, count in spans(expr.type.lanes, self.widest)
         ]
 
-    def lanes(self, expr: ir.Expr, first: int, count: int) -> ir.Expr:
-        """The `count` lanes of `expr` from `first` on. A scalar operand stays as it is."""
+    def lanes(self, expr: ir.Expr, first: ir.Expr | int, count: int) -> ir.Expr:
+        """The `count` lanes of `expr` from `first` on. A scalar operand stays as it is.
+
+        `first` may be a variable, if the expression is part of a store that `is_worth_rolling`.
+        """
         if expr.type.lanes in (1, count):
             return expr
         key = (expr, first, count)
@@ -69,19 +94,20 @@ class Cutter:
         mask = None if mask is None else broadcast(mask, index.type.lanes)
         return self._element_views[buffer], index, mask
 
-    def _cut(self, expr: ir.Expr, first: int, count: int) -> ir.Expr:
+    @recursive
+    def _cut(self, expr: ir.Expr, first: ir.Expr | int, count: int) -> ir.Expr:
         match expr:
             case ir.Broadcast(value):
                 return broadcast(value, count)
             case ir.Ramp(base, stride):
                 start = add(base, mul(stride, first))
                 return start if count == 1 else ir.Ramp(start, stride, count)
-            case ir.Spread(base, offsets):
+            case ir.Spread(base, offsets) if isinstance(first, int):
                 kept = offsets[first : first + count]
                 return add(base, kept[0]) if count == 1 else ir.Spread(base, kept)
-            case ir.Shuffle(vectors, picks):
+            case ir.Shuffle(vectors, picks) if isinstance(first, int):
                 return ir.Shuffle(vectors, picks[first : first + count])
-            case ir.Var() | ir.Extern():
+            case ir.Var() | ir.Extern() if isinstance(first, int):
                 return ir.Shuffle((expr,), tuple(range(first, first + count)))
             case ir.Load(buffer, (index,), mask):
                 buffer, index, mask = self.by_element(buffer, index, mask)

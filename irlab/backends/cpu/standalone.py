@@ -18,7 +18,6 @@ from irlab.backends.cpu.statements import Routine
 from irlab.backends.cpu.unit import Unit
 from irlab.ir.build import at_most
 from irlab.ir.visit import bottom_up, map_expressions, subexpressions
-from irlab.limits import deep_recursion
 from irlab.targets import Target
 
 
@@ -48,15 +47,14 @@ def artifacts(
     if platform.has_threads(target):
         unit.parallel_for, pool = platform.exported_pool(target)
     symbol = c_name(function.name, taken=unit.externs.symbols() | _declared_in(pool))
-    with deep_recursion():
-        entry = Routine(unit, Work(function, unbounded=()), symbol, supervised=False)
-        for param in (*function.params, *sizes):
-            type = ir.POINTER if isinstance(param, ir.Buffer) else param.type
-            entry.scope[param] = entry.code.named(param.name, type)
-        params = list(entry.scope.values())
-        run_prologue(entry, replace(function, prologue=prologue))
-        entry.outline("body", function.body)
-        entry.finish(params, linkage="")
+    entry = Routine(unit, Work(function, unbounded=()), symbol, supervised=False)
+    for param in (*function.params, *sizes):
+        type = ir.POINTER if isinstance(param, ir.Buffer) else param.type
+        entry.scope[param] = entry.code.named(param.name, type)
+    params = list(entry.scope.values())
+    run_prologue(entry, replace(function, prologue=prologue))
+    entry.outline("body", function.body)
+    entry.finish(params, linkage="")
 
     source = Source(unit.text(names_cpu=True), symbol, target, unit.externs)
     module = optimized_module(source, [pool] if unit.uses_pool else [])

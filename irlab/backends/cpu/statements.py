@@ -13,10 +13,13 @@ from irlab.backends.cpu.code import LIKELY, Code, Value, spell
 from irlab.backends.cpu.expressions import Expressions
 from irlab.backends.cpu.heap import Heap, last_uses
 from irlab.backends.cpu.memory import array_type
+from irlab.backends.cpu.pieces import is_worth_rolling
+from irlab.backends.cpu.sections import Section, in_sections, shape_uses
 from irlab.backends.cpu.unit import Unit
 from irlab.ir import build
 from irlab.ir.idle import may_act
-from irlab.ir.visit import expressions, names_bound, names_used, statements
+from irlab.ir.visit import expressions, map_expressions, names_bound, names_used, statements
+from irlab.recursion import recursive
 
 #: What a function takes from its caller: a variable (or a piece of one), or a buffer's address.
 Captured = ir.Expr | ir.Buffer
@@ -47,7 +50,7 @@ class Routine(Expressions):
         (self._exit,) = self.code.labels("exit")
         self._endings: list[tuple[Value, str]] = []
         self._heap = Heap(unit, self.code, has_runtime=supervised)
-        self._streams = self._is_task = False
+        self._streams = self._is_task = self._in_loop = False
 
     def finish(
         self, params: Sequence[object], linkage: str = "internal", attributes: str = ""
@@ -81,13 +84,20 @@ class Routine(Expressions):
         self.begin_statement(expr)
         return self.value(expr)
 
+    @recursive
     def run(self, body: ir.Body) -> None:
         """Emit `body` in the present scope."""
+        body = body if self._in_loop else in_sections(body)
         outer_location, finished = self.code.location, last_uses(body)
         for position, stmt in enumerate(body):
             self.code.location = self.unit.location(self.symbol, stmt)
-            self.begin_statement(*expressions(stmt))
-            self._statement(stmt)
+            if isinstance(stmt, Section):
+                self.outline("section", stmt.body)
+            elif isinstance(stmt, ir.Store) and is_worth_rolling(stmt):
+                self._store_in_a_loop(stmt)
+            else:
+                self.begin_statement(*expressions(stmt))
+                self._statement(stmt)
             for buffer in finished.get(position, ()):
                 self._heap.release(buffer)
         self.code.location = outer_location
@@ -150,6 +160,25 @@ class Routine(Expressions):
         for write in writes:
             write()
 
+    def _store_in_a_loop(self, store: ir.Store) -> None:
+        width, piece = self.cutter.widest, ir.Var("piece")
+        whole, left_over = divmod(store.indices[0].type.lanes, width)
+
+        def iteration(var: Value) -> None:
+            with self.nested_scope({piece: var}):
+                self._store_part(store, build.mul(piece, width), width)
+
+        start, stop = (self.code.constant(n, ir.INDEX) for n in (0, whole))
+        self.code.count(piece.name, start, stop, iteration)
+        if left_over:
+            self._store_part(store, whole * width, left_over)
+
+    def _store_part(self, store: ir.Store, first: ir.Expr | int, count: int) -> None:
+        part = map_expressions(store, lambda expr: self.cutter.lanes(expr, first, count))
+        assert isinstance(part, ir.Store)
+        self.begin_statement(*expressions(part))
+        self._store(part)
+
     def _loop(self, loop: ir.For, start: Value, stop: Value, body: ir.Body) -> None:
         code, name = self.code, loop.var.name
         is_long = self.record is not None and self.work.of_loop(loop) > _WORK_PER_LOOK
@@ -160,8 +189,10 @@ class Routine(Expressions):
         def iteration(var: Value) -> None:
             if is_long and not in_strips:
                 self._look_at_stop_flag()
+            outside, self._in_loop = self._in_loop, True
             with self.nested_scope({loop.var: var}):
                 self.run(body)
+            self._in_loop = outside
 
         def strip(first: Value) -> tuple[Value, Value]:
             length = int(_WORK_PER_LOOK // self.work.per_iteration[loop])
@@ -217,7 +248,7 @@ class Routine(Expressions):
             stmt
             for stmt in loop.body
             if isinstance(stmt, ir.Allocate) and stmt.space == "heap"
-            if varying.isdisjoint(_shape_uses(stmt.buffer))
+            if varying.isdisjoint(shape_uses(stmt.buffer))
         )
         inner.run(shared)
         inner._loop(loop, first, last, tuple(stmt for stmt in loop.body if stmt not in shared))
@@ -237,7 +268,7 @@ class Routine(Expressions):
         used = names_used(body)
         for stmt in statements(body):
             if isinstance(stmt, ir.Allocate):
-                used |= _shape_uses(stmt.buffer)
+                used |= shape_uses(stmt.buffer)
         return [
             key
             for key in self.scope
@@ -279,7 +310,7 @@ class Routine(Expressions):
 
     def _allocate_on_heap(self, stmt: ir.Allocate) -> Value:
         alignment = _alignment(stmt.buffer)
-        memory = self._heap.allocate(stmt.buffer, alignment, self.value)
+        memory = self._heap.allocate(stmt.buffer, alignment, self.value, self._in_loop)
         address = memory.to("ptrtoint", ir.INDEX)
         self.require(address.compare("!=", 0), Status.OUT_OF_MEMORY, lambda: self._report(stmt, ()))
         return self.code.advance(memory, -address & alignment - 1, _BYTE)
@@ -316,10 +347,6 @@ class Routine(Expressions):
 
 def _alignment(buffer: ir.Buffer) -> int:
     return max(buffer.alignment, _CACHE_LINE)
-
-
-def _shape_uses(buffer: ir.Buffer) -> set[ir.Var | ir.Buffer]:
-    return {name for expr in (*buffer.extents, *buffer.element_strides) for name in expr.uses}
 
 
 def _member(struct: Value, layout: str, position: int) -> Value:

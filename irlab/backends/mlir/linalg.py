@@ -6,7 +6,7 @@ in the body, and a reduction whose range varies is an `scf.for` there.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from irlab import ir
@@ -20,7 +20,7 @@ from irlab.errors import DefinitionError
 from irlab.ir import Expr, Type, build
 from irlab.ir.expr import Symbol
 from irlab.ir.names import Names
-from irlab.limits import deep_recursion
+from irlab.recursion import recursive
 
 #: The attribute by which a transform script finds a compute's `linalg.generic`.
 NAME_ATTRIBUTE = "irlab.name"
@@ -32,8 +32,7 @@ def to_linalg(args: Sequence[object], name: str = "main") -> str:
     Its function takes one value for each of `args`, where an output's is only the destination,
     and returns the outputs.
     """
-    with deep_recursion():
-        return _DefinitionWriter(parameters(args)).write(checked_name(name))
+    return _DefinitionWriter(parameters(args)).write(checked_name(name))
 
 
 def parameters(args: object) -> list[Tensor | ir.Var]:
@@ -75,9 +74,10 @@ def reads_its_position(op: ComputeOp) -> bool:
     """Whether the body of a rectangular compute needs `linalg.index`."""
     axes = (*op.axis, *op.reduce_axis)
     operands, nodes = _affine_reads(op, axes), {axis.node for axis in axes}
-    todo = {*op.values, condition(op)}
+    seen = todo = {*op.values, condition(op)}
     while todo and todo.isdisjoint(nodes):
-        todo = {child for expr in todo if expr not in operands for child in expr.children}
+        todo = {child for expr in todo if expr not in operands for child in expr.children} - seen
+        seen |= todo
     return bool(todo)
 
 
@@ -89,24 +89,25 @@ def _tensor_type(extents: Sequence[Expr], type: Type) -> str:
     return f"tensor<{shape_text(map(_size, extents))}{type_text(type)}>"
 
 
-def _certain_loads(expr: Expr, seen: set[Expr]) -> Iterator[ir.Load]:
-    """The loads that are made whatever any condition says."""
-    if expr.reads and expr not in seen:
-        seen.add(expr)
+@recursive
+def _add_certain_reads(expr: Expr, found: dict[Expr, None]) -> None:
+    """Add the parts that read memory whatever any condition says, inner ones first."""
+    if expr.reads and expr not in found:
         for child in expr.children[:1] if isinstance(expr, ir.Select) else expr.children:
-            yield from _certain_loads(child, seen)
-        if isinstance(expr, ir.Load):
-            yield expr
+            _add_certain_reads(child, found)
+        found[expr] = None
 
 
 def _affine_reads(op: ComputeOp, axes: Sequence[Axis]) -> dict[ir.Load, list[str]]:
     """The loads that can be operands, each with the results of its indexing map."""
     if len(axes) < len(op.axis) + len(op.reduce_axis):
         return {}
-    cond, seen = condition(op), set[Expr]()
+    cond, certain = condition(op), dict[Expr, None]()
     roots = op.values if cond is build.TRUE else [cond]
+    for root in roots:
+        _add_certain_reads(root, certain)
     found = {}
-    for load in (load for root in roots for load in _certain_loads(root, seen)):
+    for load in (x for x in certain if isinstance(x, ir.Load)):
         places = zip(load.indices, load.buffer.extents, strict=True)
         results = [_affine(index, extent, axes) for index, extent in places]
         if all(results):
@@ -300,12 +301,13 @@ class _DefinitionWriter(ValueWriter):
                 self.known[index] = self.op(f"linalg.index {position} : index", axis.name)
                 self.known[axis.node] = self.value(build.add(index, axis.start))
         if op.fold is None:
-            values = list(map(self.value, op.values))
+            values = self.values(op.values)
         else:
             values = self._fold(op, () if complete else op.reduce_axis, totals)
         types = ", ".join(type_text(total.type) for total in totals)
         self.line(f"linalg.yield {', '.join(values)} : {types}")
 
+    @recursive
     def _fold(self, op: ComputeOp, loops: Sequence[Axis], totals: Sequence[Expr]) -> list[str]:
         """`totals` combined with the terms that `loops` run over."""
         fold, cond = op.fold, condition(op)
@@ -316,7 +318,7 @@ class _DefinitionWriter(ValueWriter):
             # MLIR can tile a reduction only if one plain operation makes the new total.
             pairs = zip(op.values, fold.identities, strict=True)
             terms = [build.select(cond, value, identity) for value, identity in pairs]
-            return list(map(self.value, fold.combine(totals, terms)))
+            return self.values(fold.combine(totals, terms))
         axis, types = loops[0], ", ".join(type_text(total.type) for total in totals)
         start, stop, one = map(self.value, (axis.start, axis.stop, build.ONE))
         running = {ir.Var("total", total.type): self.fresh("total") for total in totals}

@@ -7,17 +7,18 @@ from typing import NamedTuple
 from irlab import ir
 from irlab.backends.mlir.text import module, shape_text, static, symbol, type_text
 from irlab.backends.mlir.values import ValueWriter
+from irlab.backends.predication import emit_shared
 from irlab.ir import INDEX, INT64, Body, Expr, LoopKind, Type, build
 from irlab.ir.access import index_pattern
 from irlab.ir.names import Names
-from irlab.limits import deep_recursion
+from irlab.ir.visit import expressions
+from irlab.recursion import recursive
 
 
 def function_to_mlir(function: ir.Function) -> str:
     """A module with one function, which takes a `memref` for each array. It must be flat."""
     assert function.flat
-    with deep_recursion():
-        return _FunctionWriter(function).write()
+    return _FunctionWriter(function).write()
 
 
 class _Flat(NamedTuple):
@@ -106,6 +107,7 @@ class _FunctionWriter(ValueWriter):
         text = f"memref.reinterpret_cast {view} : {source_type} to {type}"
         return _Flat(self.op(text, f"{buffer.name}_flat"), type, origin, offset)
 
+    @recursive
     def body(self, body: Body) -> None:
         on_heap: list[_Flat] = []
         outside = dict(self.flat)  # a parallel loop may allocate again what is in use around it
@@ -119,6 +121,7 @@ class _FunctionWriter(ValueWriter):
         self.flat = outside
 
     def _statement(self, stmt: ir.Stmt) -> None:
+        emit_shared(expressions(stmt), self.known, self.value)
         match stmt:
             case ir.For():
                 self._loop(stmt)

@@ -15,7 +15,6 @@ from irlab.backends.mlir.text import Writer, module, string
 from irlab.definition.tensor import ComputeOp, Operation
 from irlab.errors import ScheduleError, TargetError
 from irlab.ir import build
-from irlab.limits import deep_recursion
 from irlab.schedule.front import Schedule
 from irlab.schedule.step import Step
 
@@ -32,7 +31,7 @@ def to_transform(s: Schedule, args: Sequence[object]) -> str:
     names, writer = named_operations(parameters(args)), Writer()
     root = writer.fresh("root")
     signature = f"@__transform_main({root}: {_HANDLE} {{transform.readonly}})"
-    with deep_recursion(), writer.region(f"transform.named_sequence {signature}"):
+    with writer.region(f"transform.named_sequence {signature}"):
         for step in s.steps:
             if step.method == "tile_reduction":
                 _tile(step, names, root, writer)

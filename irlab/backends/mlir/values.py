@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from irlab import ir
 from irlab.backends.edges import spelled_out
 from irlab.backends.mlir.text import Writer, string, symbol, type_text
+from irlab.backends.predication import emit_shared
 from irlab.errors import TargetError
 from irlab.ir import INDEX, INT64, Expr, Type, build
 from irlab.ir.expr import COMPARISONS
+from irlab.recursion import recursive
 
 #: Each operation on floats, on signed integers and on unsigned ones.
 _OPERATIONS = {
@@ -46,11 +48,16 @@ class ValueWriter(Writer):
         #: The declaration of each outside function that is called, by name.
         self.externs: dict[str, str] = {}
 
+    @recursive
     def value(self, expr: Expr) -> str:
         if expr not in self.known:
             simpler = spelled_out(expr)
             self.known[expr] = self._compute(expr) if simpler is None else self.value(simpler)
         return self.known[expr]
+
+    def values(self, exprs: Sequence[Expr]) -> list[str]:
+        emit_shared(exprs, self.known, self.value)
+        return list(map(self.value, exprs))
 
     def memory(self, expr: Expr) -> str:
         """A `Load`, an `Address` or an `ArrayInfo`."""
@@ -63,12 +70,12 @@ class ValueWriter(Writer):
 
     def choose(self, cond: Expr, then: Sequence[Expr], otherwise: Sequence[Expr]) -> list[str]:
         """Evaluate only the chosen side."""
-        test, types = self.value(cond), ", ".join(type_text(x.type) for x in then)
+        (test,), types = self.values([cond]), ", ".join(type_text(x.type) for x in then)
         left, results = self.results(len(then))
         with self.region(f"{left} = scf.if {test} -> ({types})", ""):
-            self.line(f"scf.yield {', '.join(map(self.value, then))} : {types}")
+            self.line(f"scf.yield {', '.join(self.values(then))} : {types}")
         with self.region("} else"):
-            self.line(f"scf.yield {', '.join(map(self.value, otherwise))} : {types}")
+            self.line(f"scf.yield {', '.join(self.values(otherwise))} : {types}")
         return results
 
     def _compute(self, expr: Expr) -> str:

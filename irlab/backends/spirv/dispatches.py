@@ -10,6 +10,7 @@ from irlab import ir
 from irlab.backends.spirv.threads import cannot, is_bound
 from irlab.ir import Body, Expr, build
 from irlab.ir.visit import bodies, expressions, loads, names_used, statements
+from irlab.recursion import recursive
 
 #: Every Vulkan device launches this many blocks along an axis. Past it, each block does several.
 MOST_BLOCKS = 65535
@@ -131,6 +132,7 @@ def _needed(lets: list[ir.Let], group: Body, shared: frozenset[ir.Buffer]) -> li
     return again
 
 
+@recursive
 def _refuse_races(dispatch: Dispatch, body: Body, around: frozenset[str]) -> None:
     """Every thread would make a store that is outside one of the bound loops."""
     for stmt in body:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from irlab import ir
 from irlab.arith import simplify
+from irlab.backends.predication import emit_shared
 from irlab.backends.spirv.dispatches import AXES, Dispatch
 from irlab.backends.spirv.interface import (
     CHECK,
@@ -22,6 +23,8 @@ from irlab.backends.spirv.interface import (
 from irlab.backends.spirv.module import UINT32, Instruction, Module, Operand, passed, stored, string
 from irlab.backends.spirv.values import ValueWriter
 from irlab.ir import BOOL, INDEX, Body, Expr, LoopKind, Type, build
+from irlab.ir.visit import expressions
+from irlab.recursion import recursive
 
 _DEVICE_SCOPE, _RELAXED = 1, 0
 
@@ -107,9 +110,11 @@ class EntryWriter(ValueWriter):
             number = build.add(number, self._built_in("LocalInvocationId", axis))
         return number
 
+    @recursive
     def body(self, body: Body) -> None:
         for stmt in body:
             self.origin = stmt.origin
+            emit_shared(expressions(stmt), self.known, self.value)
             self._statement(stmt)
             self.known.memory_changed()
 

@@ -13,7 +13,6 @@ from irlab.backends.spirv.interface import FIRST_ARRAY, Interface, slice_length
 from irlab.backends.spirv.module import Module, passed, stored
 from irlab.ir.names import Names, identifier, quoted
 from irlab.ir.printer import ExprPrinter
-from irlab.limits import deep_recursion
 
 #: Raised whenever the meaning of a launch description changes.
 _LAUNCH_FORMAT = 1
@@ -58,8 +57,7 @@ class Shader:
             return size.value
         printer = ExprPrinter()
         printer.aliases |= {x: quoted(self._names[x]) for x in self.interface.scalars}
-        with deep_recursion():
-            return printer.text(size)
+        return printer.text(size)
 
     def _described(self, name: str, dispatch: Dispatch) -> dict[str, Any]:
         arrays = []
@@ -83,12 +81,11 @@ class Shader:
 
 def emit_shader(function: ir.Function) -> Shader:
     module = Module()
-    with deep_recursion():
-        interface = Interface(function, module)
-        name, dispatches = identifier(function.name[:100]), interface.dispatches
-        names = [name] if len(dispatches) == 1 else [f"{name}_{n}" for n in range(len(dispatches))]
-        entries = dict(zip(names, dispatches, strict=True))
-        # A module must have an entry point, even if there is nothing to compute.
-        for entry, dispatch in (entries or {name: Dispatch((), frozenset())}).items():
-            EntryWriter(module, interface, dispatch).write(entry)
+    interface = Interface(function, module)
+    name, dispatches = identifier(function.name[:100]), interface.dispatches
+    names = [name] if len(dispatches) == 1 else [f"{name}_{n}" for n in range(len(dispatches))]
+    entries = dict(zip(names, dispatches, strict=True))
+    # A module must have an entry point, even if there is nothing to compute.
+    for entry, dispatch in (entries or {name: Dispatch((), frozenset())}).items():
+        EntryWriter(module, interface, dispatch).write(entry)
     return Shader(function, module, interface, entries)

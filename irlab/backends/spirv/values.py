@@ -16,6 +16,7 @@ from irlab.backends.spirv.threads import cannot
 from irlab.errors import TargetError
 from irlab.ir import BOOL, FLOAT32, FLOAT64, Expr, Type, build
 from irlab.ir.expr import Number
+from irlab.recursion import recursive
 
 #: Each operation on floats, on signed integers, on unsigned ones and on bools.
 _OPERATIONS = {
@@ -117,6 +118,7 @@ class ValueWriter:
         self.label(done)
         return counter
 
+    @recursive
     def value(self, expr: Expr) -> str:
         if expr not in self.known:
             simpler = self._simpler(expr)
