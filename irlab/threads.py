@@ -6,7 +6,8 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from functools import wraps
+from contextvars import copy_context
+from functools import partial, wraps
 from typing import ParamSpec, TypeVar
 
 from irlab.limits import fork_safe_lock
@@ -34,6 +35,26 @@ class OwnThread(threading.Thread):
                 threading.stack_size(usual)
 
 
+def in_own_thread(work: Callable[[], T]) -> T:
+    """What `work` returns or raises, having run on a new `OwnThread` in the caller's context."""
+    results: list[T] = []
+    errors: list[BaseException] = []
+    done = threading.Event()
+
+    def job() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+        done.set()
+
+    OwnThread("irlab compiler", partial(copy_context().run, job)).start()
+    wait(done)
+    if errors:
+        raise errors.pop()
+    return results[0]
+
+
 def on_large_stack(function: Callable[P, T]) -> Callable[P, T]:
     """Called on a thread that the user made, `function` runs on one of ours instead."""
 
@@ -42,21 +63,7 @@ def on_large_stack(function: Callable[P, T]) -> Callable[P, T]:
         caller = threading.current_thread()
         if caller is threading.main_thread() or isinstance(caller, OwnThread):
             return function(*args, **options)
-        results: list[T] = []
-        errors: list[BaseException] = []
-
-        def job() -> None:
-            try:
-                results.append(function(*args, **options))
-            except BaseException as error:
-                errors.append(error)
-
-        thread = OwnThread("irlab compiler", job)
-        thread.start()
-        thread.join()
-        if errors:
-            raise errors.pop()
-        return results[0]
+        return in_own_thread(partial(function, *args, **options))
 
     return call
 

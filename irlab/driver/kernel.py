@@ -12,17 +12,19 @@ from irlab import supplied
 from irlab.backends.registry import get_backend
 from irlab.definition.display import Displayed
 from irlab.driver.lower import Lowering, lower
+from irlab.driver.snapshot import Snapshot
 from irlab.errors import TargetError
 from irlab.runtime.arguments import bind
 from irlab.runtime.timing import Timing, measure
+from irlab.schedule.front import Schedule
 from irlab.targets import Target
 
 __all__ = ["Kernel", "build", "compile_lowering"]
 
 
 def build(
-    s: Any,
-    args: Sequence[Any],
+    s: Schedule | Snapshot,
+    args: Sequence[Any] | None = None,
     target: str | Target = "host",
     name: str = "main",
     binds: Mapping[Any, Any] | None = None,
@@ -33,6 +35,8 @@ def build(
 
     `binds` gives tensors a declared layout. `externs` supplies what `call_extern` names, as LLVM
     IR text or as ctypes functions. `checked=False` drops the run-time bounds checks.
+
+    In place of `s` and `args` it takes a snapshot, such as `irlab.parse` returns.
     """
     return compile_lowering(
         lower(s, args, name=name, binds=binds, target=target, checked=checked, externs=externs)

@@ -17,6 +17,7 @@ from irlab.export.script import schedule_script
 from irlab.ir.names import identifier
 from irlab.render.graphs import graphs
 from irlab.render.report import report_html
+from irlab.schedule.steps.reductions.tile_reduction import TileReduction
 
 _LONGEST_STEM = 100
 
@@ -108,10 +109,17 @@ def _mlir(lowering: Lowering, manifest: dict[str, Any]) -> list[_File]:
     """A form that MLIR cannot express is left out, and the manifest says why."""
     s, args = lowering.schedule, lowering.args
     forms: dict[str, Callable[[], str]] = {"mlir": lowering.to_mlir}
-    forms["linalg.mlir"] = lambda: to_linalg(args, lowering.name)
-    if any(step.method == "tile_reduction" for step in s.steps):
+    if args:
+        forms["linalg.mlir"] = lambda: to_linalg(args, lowering.name)
+    if any(isinstance(step, TileReduction) for step in s.steps):
         forms["transform.mlir"] = lambda: to_transform(s, args)
     files, manifest["omitted"] = [], {}
+    if edited := [name for name, snapshot in lowering.snapshots.items() if snapshot.edited]:
+        manifest["edited_stages"] = edited
+        for suffix in list(forms)[1:]:
+            del forms[suffix]
+            reason = "The IR was edited, so it may no longer compute the definition."
+            manifest["omitted"][f"{_stem(lowering.name)}.{suffix}"] = reason
     for suffix, write in forms.items():
         name = f"{_stem(lowering.name)}.{suffix}"
         try:

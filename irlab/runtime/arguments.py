@@ -15,8 +15,9 @@ import numpy as np
 
 from irlab import ir
 from irlab.errors import ArgumentError, BoundsError
+from irlab.ir.evaluate import evaluate
 from irlab.ir.expr import Number
-from irlab.ir.values import apply_binary, apply_function, apply_unary, convert
+from irlab.ir.values import convert
 from irlab.runtime.arrays import Array, allocate, as_array, overlap, overlaps_itself
 
 Parameter = ir.Buffer | ir.Var
@@ -59,7 +60,7 @@ def holds(cond: ir.Expr, function: ir.Function, bound: Bound) -> bool:
     """Whether a condition on a function's scalars, sizes and strides is true of this call."""
     known: dict[Parameter, Any] = dict(zip(function.params, bound.values, strict=True))
     known.update(bound.symbols.items())
-    return bool(_evaluate(cond, known))
+    return bool(evaluate(cond, known))
 
 
 def element_stride(array: Array, axis: int) -> int:
@@ -227,26 +228,4 @@ class _Prologue:
         return expr.uses <= self._known.keys()
 
     def _value(self, expr: ir.Expr) -> Any:
-        return _evaluate(expr, self._known)
-
-
-def _evaluate(expr: ir.Expr, known: dict[Parameter, Any]) -> Any:
-    match expr:
-        case ir.Const(value):
-            return value
-        case ir.Var():
-            return known[expr]
-        case ir.ArrayInfo(buffer, field, axis):
-            array = known[buffer]
-            return array.shape[axis] if field == "shape" else element_stride(array, axis)
-        case ir.Binary(op, a, b):
-            return apply_binary(op, _evaluate(a, known), _evaluate(b, known), a.type)
-        case ir.Unary(op, operand):
-            return apply_unary(op, _evaluate(operand, known), expr.type)
-        case ir.Cast(operand, type):
-            return convert(_evaluate(operand, known), type)
-        case ir.Select(cond, then, otherwise):
-            return _evaluate(then if _evaluate(cond, known) else otherwise, known)
-        case ir.Call(name, args):
-            return apply_function(name, [_evaluate(arg, known) for arg in args], args[0].type)
-    raise AssertionError(f"a prologue cannot hold {expr}")
+        return evaluate(expr, self._known)

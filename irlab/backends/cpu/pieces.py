@@ -6,14 +6,14 @@ LLVM passes a `<49 x float>` from one basic block to the next as 49 scalars. Cut
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from irlab import ir
-from irlab.ir.access import index_pattern, lane_offsets
+from irlab.ir.access import index_pattern
 from irlab.ir.build import ONE, add, broadcast, mul
+from irlab.ir.evaluate import evaluate
 from irlab.ir.expr import Number
-from irlab.ir.values import apply_binary, apply_unary, convert
-from irlab.ir.visit import expressions, subexpressions
+from irlab.ir.visit import expressions, is_larger, subexpressions
 from irlab.recursion import recursive
 from irlab.targets import Target
 
@@ -21,11 +21,13 @@ from irlab.targets import Target
 _MOST_UNROLLED_LANES = 256
 
 
-def is_worth_rolling(store: ir.Store) -> bool:
+def is_worth_rolling(store: ir.Store, registers: Set[ir.Buffer]) -> bool:
     """Whether `store` is very wide, and can be made a piece at a time by a loop."""
     if store.indices[0].type.lanes <= _MOST_UNROLLED_LANES:
         return False
     own = ir.Load(store.buffer, store.indices, store.mask)
+    if not registers.isdisjoint(own.uses | store.value.uses):  # they need constant indices
+        return False
 
     def is_lane_by_lane(expr: ir.Expr) -> bool:
         if isinstance(expr, ir.Load) and expr.buffer is store.buffer:
@@ -118,21 +120,7 @@ class Cutter:
 
 def constant_lanes(expr: ir.Expr) -> list[Number] | None:
     """The value in each lane, if `expr` is a small constant expression, as masks often are."""
-    if expr.uses or expr.reads or expr.size > 64:
+    if expr.uses or expr.reads or is_larger(expr, 64):
         return None
-    if found := lane_offsets(expr):
-        base = constant_lanes(found[0])
-        return base and [base[0] + offset for offset in found[1]]
-    operands = [constant_lanes(child) for child in expr.children]
-    match expr, operands:
-        case ir.Const(value), _:
-            return [value]
-        case ir.Broadcast(_, lanes), [list(scalar)]:
-            return scalar * lanes
-        case ir.Cast(_, type), [list(values)]:
-            return [convert(value, type) for value in values]
-        case ir.Unary(op), [list(values)]:
-            return [apply_unary(op, value, expr.type) for value in values]
-        case ir.Binary(op, a), [list(left), list(right)]:
-            return [apply_binary(op, x, y, a.type) for x, y in zip(left, right, strict=True)]
-    return None
+    value = evaluate(expr, {})
+    return value if isinstance(value, list) else [value]

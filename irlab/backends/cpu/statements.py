@@ -93,7 +93,7 @@ class Routine(Expressions):
             self.code.location = self.unit.location(self.symbol, stmt)
             if isinstance(stmt, Section):
                 self.outline("section", stmt.body)
-            elif isinstance(stmt, ir.Store) and is_worth_rolling(stmt):
+            elif isinstance(stmt, ir.Store) and is_worth_rolling(stmt, self.registers):
                 self._store_in_a_loop(stmt)
             else:
                 self.begin_statement(*expressions(stmt))

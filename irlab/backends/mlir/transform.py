@@ -16,7 +16,7 @@ from irlab.definition.tensor import ComputeOp, Operation
 from irlab.errors import ScheduleError, TargetError
 from irlab.ir import build
 from irlab.schedule.front import Schedule
-from irlab.schedule.step import Step
+from irlab.schedule.steps.reductions.tile_reduction import TileReduction
 
 _HANDLE = "!transform.any_op"
 
@@ -33,21 +33,20 @@ def to_transform(s: Schedule, args: Sequence[object]) -> str:
     signature = f"@__transform_main({root}: {_HANDLE} {{transform.readonly}})"
     with writer.region(f"transform.named_sequence {signature}"):
         for step in s.steps:
-            if step.method == "tile_reduction":
+            if isinstance(step, TileReduction):
                 _tile(step, names, root, writer)
         writer.line("transform.yield")
     return module(writer.lines, "transform.with_named_sequence")
 
 
-def _tile(step: Step, names: Mapping[Operation, str], root: str, writer: Writer) -> None:
+def _tile(step: TileReduction, names: Mapping[Operation, str], root: str, writer: Writer) -> None:
     op, dimension = _tiled_iterator(step, names)
-    tile_size, threads = step.arguments["tile_size"], step.arguments["num_threads"]
     sizes = [0] * (len(op.axis) + len(op.reduce_axis))
-    sizes[dimension] = int(tile_size or threads)
-    if threads is not None:
+    sizes[dimension] = int(step.tile_size or step.num_threads or 0)
+    if step.num_threads is not None:
         loop, by = "forall", f"num_threads = {sizes} tile_sizes = []"
     else:
-        loop = "forall" if step.arguments["strategy"] == "outer_parallel" else "for"
+        loop = "forall" if step.strategy == "outer_parallel" else "for"
         by = f"tile_sizes = {sizes}"
     writer.line(f"// {step}")
     wanted = f'ops{{["linalg.generic"]}} attributes {{{NAME_ATTRIBUTE} = {string(names[op])}}}'
@@ -60,11 +59,11 @@ def _tile(step: Step, names: Mapping[Operation, str], root: str, writer: Writer)
     writer.line(f"    : ({_HANDLE}) -> ({', '.join([_HANDLE] * 4)})")
 
 
-def _tiled_iterator(step: Step, names: Mapping[Operation, str]) -> tuple[ComputeOp, int]:
+def _tiled_iterator(step: TileReduction, names: Mapping[Operation, str]) -> tuple[ComputeOp, int]:
     def refusal(problem: str, hint: str = "low.to_mlir() has irlab's own tiling.") -> TargetError:
         return TargetError(f"MLIR has no script for `{step}`: {problem}", hint, step)
 
-    tensor, axis = step.tensor, step.arguments["axis"]
+    tensor, axis = step.tensor, step.axis
     op = next((op for op in names if any(t.key == tensor.key for t in op.outputs)), None)
     if not isinstance(op, ComputeOp):
         raise refusal(f"{tensor.name} is not part of the definition of args.")

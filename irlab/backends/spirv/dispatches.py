@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from irlab import ir
-from irlab.backends.spirv.threads import cannot, is_bound
+from irlab.arith import Facts, simplify
+from irlab.arith.prologue import prologue_facts
+from irlab.backends.spirv.threads import cannot
 from irlab.ir import Body, Expr, build
+from irlab.ir.access import index_pattern
 from irlab.ir.visit import bodies, expressions, loads, names_used, statements
 from irlab.recursion import recursive
 
@@ -24,6 +27,9 @@ class Dispatch:
     body: Body
     #: The buffers in device memory that all threads see.
     shared: frozenset[ir.Buffer]
+    #: The sizes and scalars that the caller knows before it launches anything.
+    fixed: frozenset[ir.Var] = frozenset()
+    facts: Facts = field(default_factory=Facts)
 
     @cached_property
     def statements(self) -> list[ir.Stmt]:
@@ -32,7 +38,7 @@ class Dispatch:
     @cached_property
     def bound(self) -> dict[str, ir.For]:
         """A loop for each axis of the grid that is used."""
-        return {x.thread: x for x in self.statements if isinstance(x, ir.For) and is_bound(x)}
+        return {x.thread: x for x in self.statements if isinstance(x, ir.For) and is_on_grid(x)}
 
     @cached_property
     def threads(self) -> tuple[int, ...]:
@@ -56,7 +62,7 @@ class Dispatch:
     @cached_property
     def widths(self) -> dict[ir.Buffer, int]:
         """Each buffer in device memory that it uses, and the lanes of one element of its array."""
-        widths: dict[ir.Buffer, int] = {}
+        places: dict[ir.Buffer, list[Expr]] = {}
         for stmt in self.statements:
             roots = list(expressions(stmt))
             if isinstance(stmt, ir.Store):
@@ -65,8 +71,8 @@ class Dispatch:
                 roots += [part for part in stmt.message if isinstance(part, Expr)]
             for place in loads(*roots):
                 if place.buffer in self.shared or place.buffer in self.per_thread:
-                    widths[place.buffer] = max(place.type.lanes, widths.get(place.buffer, 1))
-        return widths
+                    places.setdefault(place.buffer, []).append(place.indices[0])
+        return {buffer: self._width(indices) for buffer, indices in places.items()}
 
     @cached_property
     def written(self) -> set[ir.Buffer]:
@@ -75,61 +81,102 @@ class Dispatch:
     @property
     def tensor(self) -> str:
         """The tensor that it computes."""
-        return self.body[-1].origin.tensor
+        return self.body[-1].origin.tensor or min((x.name for x in self.written), default="it")
+
+    def _width(self, indices: list[Expr]) -> int:
+        """Vectors, if every vector access is one whole element, as legalization leaves them."""
+        width = max(index.type.lanes for index in indices)
+
+        def is_an_element(index: Expr) -> bool:
+            if index.type.lanes != width or index_pattern(index) != "contiguous":
+                return False
+            return simplify(build.floormod(index.children[0], width), self.facts) is build.ZERO
+
+        vectors = {index for index in indices if index.type.lanes > 1}
+        return width if width in (2, 4) and all(map(is_an_element, vectors)) else 1
 
     def _extent(self, tag: str) -> Expr:
-        return self.bound[tag].stop if tag in self.bound else build.ONE
+        is_known = tag in self.bound and self.bound[tag].stop.uses <= self.fixed
+        return self.bound[tag].stop if is_known else build.ONE
+
+
+def is_on_grid(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.For) and stmt.thread.startswith(("blockIdx", "threadIdx"))
 
 
 def split_dispatches(function: ir.Function) -> list[Dispatch]:
     """A dispatch for each nest of bound loops, and one of one thread for each other stage."""
-    scratch = [x for x in function.body if isinstance(x, ir.Allocate) and x.space == "heap"]
+    scratch = {x for x in function.body if isinstance(x, ir.Allocate) and x.space == "heap"}
     arguments = [param for param in function.params if isinstance(param, ir.Buffer)]
     shared = frozenset([*arguments, *(allocate.buffer for allocate in scratch)])
-    lets: list[ir.Let] = []
+    fixed = [param for param in function.params if isinstance(param, ir.Var)]
+    fixed += [stmt.var for stmt in function.prologue if isinstance(stmt, ir.Let)]
+    known = frozenset(fixed), prologue_facts(function)
+    earlier: list[ir.Stmt] = []
     dispatches = []
-    for group in _groups([stmt for stmt in function.body if stmt not in scratch]):
-        dispatch = Dispatch((*_needed(lets, group, shared), *group), shared)
-        lets += [stmt for stmt in group if isinstance(stmt, ir.Let)]
+    for group in _groups([stmt for stmt in function.body if stmt not in scratch], shared):
+        dispatch = Dispatch((*_needed(earlier, group), *group), shared, *known)
+        earlier += group
         if not all(isinstance(stmt, ir.Let) for stmt in group):
+            _refuse_lost_storage(dispatch)
             _refuse_races(dispatch, dispatch.body, frozenset())
             dispatches.append(dispatch)
     return dispatches
 
 
-def _groups(body: list[ir.Stmt]) -> Iterator[Body]:
-    """Runs of statements. A register lasts only as long as its thread, so none crosses a cut."""
+def _groups(body: list[ir.Stmt], shared: frozenset[ir.Buffer]) -> Iterator[Body]:
+    """Runs of statements. One thread's run ends once the buffers that it writes are complete.
+
+    A register lasts only as long as its thread, so no such run ends while one is in use.
+    """
+    writes = [_stored_to((stmt,)) & shared for stmt in body]
+    last_write = {buffer: at for at, buffers in enumerate(writes) for buffer in buffers}
     last_use = {name: at for at, stmt in enumerate(body) for name in names_used((stmt,))}
     group: list[ir.Stmt] = []
-    held_until, was_parallel = -1, False
+    held_until, has_written, was_parallel = -1, False, False
     for position, stmt in enumerate(body):
-        is_parallel = any(map(is_bound, statements((stmt,))))
-        new_stage = bool(group) and stmt.origin.tensor != group[-1].origin.tensor
-        if group and (is_parallel or was_parallel or (new_stage and position > held_until)):
+        is_parallel = any(map(is_on_grid, statements((stmt,))))
+        if group and (is_parallel or was_parallel or (has_written and position > held_until)):
             yield tuple(group)
-            group = []
+            group, has_written = [], False
         group.append(stmt)
-        was_parallel = is_parallel
+        was_parallel, has_written = is_parallel, has_written or bool(writes[position])
+        held_until = max([held_until, *(last_write[buffer] for buffer in writes[position])])
         if isinstance(stmt, ir.Allocate):
             held_until = max(held_until, last_use.get(stmt.buffer, -1))
+        elif isinstance(stmt, ir.Let) and any(
+            last_write.get(load.buffer, -1) > position for load in loads(stmt.value)
+        ):
+            held_until = max(held_until, last_use.get(stmt.var, -1))
     if group:
         yield tuple(group)
 
 
-def _needed(lets: list[ir.Let], group: Body, shared: frozenset[ir.Buffer]) -> list[ir.Let]:
+def _stored_to(body: Body) -> set[ir.Buffer]:
+    return {stmt.buffer for stmt in statements(body) if isinstance(stmt, ir.Store)}
+
+
+def _needed(earlier: list[ir.Stmt], group: Body) -> list[ir.Let]:
     """The values from earlier dispatches that `group` must work out again."""
     wanted = names_used(group)
     again: list[ir.Let] = []
-    for let in reversed(lets):
-        if let.var in wanted:
+    for position, let in reversed(list(enumerate(earlier))):
+        if isinstance(let, ir.Let) and let.var in wanted:
             wanted = wanted - {let.var} | let.value.uses
             again.insert(0, let)
-            for load in loads(let.value):
-                if load.buffer not in shared:
-                    name = load.buffer.name
-                    problem = f"{name} is in one thread's registers, but a whole grid needs it."
-                    raise cannot(let.origin.step, problem, f"List {name} in args.")
+            if changed := let.value.uses & _stored_to((*earlier[position:], *group)):
+                name = min(buffer.name for buffer in changed)
+                problem = f"a grid must work {let.var.name} out again, but {name} has changed."
+                raise cannot(let.origin.step, problem, f"Keep {let.var.name} in a buffer.")
     return again
+
+
+def _refuse_lost_storage(dispatch: Dispatch) -> None:
+    own = {stmt.buffer for stmt in dispatch.statements if isinstance(stmt, ir.Allocate)}
+    lost = names_used(dispatch.body) - own - dispatch.shared
+    for name in sorted(x.name for x in lost if isinstance(x, ir.Buffer)):
+        problem = f"{name} is in one thread's registers, but a whole grid needs it."
+        raise cannot(dispatch.body[0].origin.step, problem, f"List {name} in args.")
 
 
 @recursive
@@ -143,6 +190,11 @@ def _refuse_races(dispatch: Dispatch, body: Body, around: frozenset[str]) -> Non
                     f"every {tag} would write the same elements of {stmt.buffer.name}.",
                     f"Compute {stmt.buffer.name} at the root.",
                 )
-        inside = around | {stmt.thread} if isinstance(stmt, ir.For) else around
+        inside = around
+        if isinstance(stmt, ir.For) and is_on_grid(stmt):
+            if stmt.thread in around:
+                problem = f"{stmt.var.name} is inside another loop that is bound to {stmt.thread}."
+                raise cannot(stmt.origin.step, problem)
+            inside = around | {stmt.thread}
         for nested in bodies(stmt):
             _refuse_races(dispatch, nested, inside)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from irlab import ir
 from irlab.arith import simplify
 from irlab.backends.predication import emit_shared
-from irlab.backends.spirv.dispatches import AXES, Dispatch
+from irlab.backends.spirv.dispatches import AXES, Dispatch, is_on_grid
 from irlab.backends.spirv.interface import (
     CHECK,
     CLAIMED,
@@ -21,12 +21,13 @@ from irlab.backends.spirv.interface import (
     slice_length,
 )
 from irlab.backends.spirv.module import UINT32, Instruction, Module, Operand, passed, stored, string
-from irlab.backends.spirv.values import ValueWriter
-from irlab.ir import BOOL, INDEX, Body, Expr, LoopKind, Type, build
+from irlab.backends.spirv.values import MOST_LANES, ValueWriter
+from irlab.ir import BOOL, INDEX, Body, Expr, Type, build
 from irlab.ir.visit import expressions
 from irlab.recursion import recursive
 
 _DEVICE_SCOPE, _RELAXED = 1, 0
+_MOST_PRIVATE_BYTES = 1 << 16
 
 
 class _Array(NamedTuple):
@@ -77,6 +78,8 @@ class EntryWriter(ValueWriter):
 
     def _bind(self, buffer: ir.Buffer, binding: int) -> None:
         module, dispatch = self.module, self.dispatch
+        if buffer.type.lanes > 1:
+            raise self.illegal(f"{buffer.name} to hold vectors in device memory")
         element = stored(buffer.type.with_lanes(dispatch.widths[buffer]))
         if element.bits == 16:
             module.capabilities["StorageBuffer16BitAccess"] = None
@@ -142,11 +145,11 @@ class EntryWriter(ValueWriter):
             case ir.Tensorized(body=body):
                 self.body(body)
             case _:
-                raise AssertionError(f"legalization leaves no {stmt}")
+                raise self.illegal("a prefetch" if isinstance(stmt, ir.Prefetch) else "a mask")
 
     def _for(self, loop: ir.For) -> None:
         start, step, body = loop.start, build.ONE, partial(self.body, loop.body)
-        if loop.kind is LoopKind.BOUND:
+        if is_on_grid(loop):
             axis, is_block = AXES.index(loop.thread[-1]), loop.thread.startswith("block")
             place = self._built_in("WorkgroupId" if is_block else "LocalInvocationId", axis)
             size = self.dispatch.blocks[axis] if is_block else ir.Const(self.dispatch.threads[axis])
@@ -161,7 +164,12 @@ class EntryWriter(ValueWriter):
         self.loop(loop.var, start, loop.stop, step, body)
 
     def _allocate(self, buffer: ir.Buffer, zeroed: bool) -> None:
-        module, count = self.module, max(build.as_int(build.element_count(buffer)) or 0, 1)
+        count = build.as_int(build.element_count(buffer))
+        if count is None or count * buffer.type.nbytes > _MOST_PRIVATE_BYTES:
+            raise self.illegal(f"{buffer.name} on a thread's stack, whatever its size")
+        if buffer.type.lanes > MOST_LANES:
+            raise self.illegal(f"a vector of {buffer.type.lanes} lanes")
+        module, count = self.module, max(count, 1)
         operands = module.type(buffer.type), module.constant(count)
         array = module.declare(f"{buffer.type}_by_{count}", "TypeArray", *operands)
         self.arrays[buffer] = _Array(self.variable(array, buffer.name), "Function", buffer.type)
@@ -171,11 +179,15 @@ class EntryWriter(ValueWriter):
     def _pointers(self, buffer: ir.Buffer, index: Expr) -> list[str]:
         """Where an access goes: to one element, to one lane of one, or to an element per lane."""
         array, lanes = self.arrays[buffer], index.type.lanes
-        first = index.base if isinstance(index, ir.Ramp) else index
-        if array.storage == "Function":
-            return [self._chain(array, array.element, build.add(first, n)) for n in range(lanes)]
+        if lanes > 1 and not isinstance(index, ir.Ramp):
+            raise self.illegal(f"a gather or a scatter of {buffer.name}")
+        first, stride = index.children if isinstance(index, ir.Ramp) else (index, build.ONE)
         width = array.element.lanes
-        assert lanes in (1, width), "legalization leaves whole elements only"
+        if array.storage == "Function" or width < lanes:
+            first = build.add(first, array.origin)
+            places = [build.add(first, build.mul(stride, n)) for n in range(lanes)]
+            block = [] if array.storage == "Function" else [build.ZERO]
+            return [self._chain(array, array.element, *block, place) for place in places]
         parts = [build.floordiv(first, width), build.floormod(first, width)]
         # An origin is a whole number of elements.
         element, lane = (simplify(x) for x in parts) if width > 1 else (first, build.ZERO)
@@ -204,7 +216,6 @@ class EntryWriter(ValueWriter):
             type, member = passed(expr.type), self.interface.scalars.index(expr)
             loaded = self.op("Load", type, self._member(self.interface.scalar_block, member, type))
         else:
-            assert expr.mask is None
             type = self._kept_as(expr.buffer, expr.type)
             pointers = self._pointers(expr.buffer, expr.indices[0])
             each = type if len(pointers) == 1 else type.element

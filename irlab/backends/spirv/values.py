@@ -17,6 +17,7 @@ from irlab.errors import TargetError
 from irlab.ir import BOOL, FLOAT32, FLOAT64, Expr, Type, build
 from irlab.ir.expr import Number
 from irlab.recursion import recursive
+from irlab.schedule.steps.loops.tensorize import Tensorize
 
 #: Each operation on floats, on signed integers, on unsigned ones and on bools.
 _OPERATIONS = {
@@ -36,6 +37,7 @@ _OPERATIONS = {
     "!=": ("", "INotEqual", "INotEqual", "LogicalNotEqual"),
     "unary": ("FNegate", "Not", "Not", "LogicalNot"),
 }
+MOST_LANES = 4
 _MAY_OVERFLOW = ("+", "-", "*", "shl")
 
 
@@ -145,10 +147,19 @@ class ValueWriter:
                 raise self._lacks("an exact remainder of floats", "Write x - y * te.floor(x / y).")
             case ir.Extern(name):
                 raise self._lacks(f"a call to {name}", "A shader has no outside code: use a CPU.")
+            case ir.Load(mask=Expr()):
+                raise self.illegal("a mask")
+            case _ if expr.type.lanes > MOST_LANES:
+                raise self.illegal(f"a vector of {expr.type.lanes} lanes")
 
     def _lacks(self, what: str, hint: str) -> TargetError:
-        step = next((x for x in self.origin.steps if getattr(x, "method", "") == "tensorize"), None)
-        return cannot(step, f"{self.origin.tensor} needs {what}, which SPIR-V does not have.", hint)
+        step = next((x for x in self.origin.steps if isinstance(x, Tensorize)), None)
+        who = f"Line {self.origin.line}" if self.origin.line else self.origin.tensor or "The kernel"
+        return cannot(step, f"{who} needs {what}, which SPIR-V does not have.", hint)
+
+    def illegal(self, what: str) -> TargetError:
+        """For what irlab's own passes never leave, but an edit or a user's pass may."""
+        return self._lacks(what, "Make the change at an earlier stage, so that it is legalized.")
 
     def _compute(self, expr: Expr) -> str:
         type, value = expr.type, self.value
@@ -179,7 +190,7 @@ class ValueWriter:
             case ir.Shuffle(vectors, picks):
                 places = [divmod(pick, vectors[0].type.lanes) for pick in picks]
                 return self.joined([self.lane(vectors[which], n) for which, n in places], type)
-        raise AssertionError(f"legalization leaves no {expr}")
+        raise self.illegal(f"`{expr}`")
 
     def lane(self, vector: Expr, lane: int) -> str:
         if vector.type.lanes == 1:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import irlab
 from irlab import ir, limits, te
-from irlab.arith import Facts
 from irlab.compat.tvm._objects import Range, classic, immediate
 from irlab.compat.tvm._schedule import Schedule
 from irlab.definition.expr import node_of, user_value
@@ -16,8 +15,10 @@ from irlab.errors import DefinitionError, ScheduleError
 from irlab.ir import build
 from irlab.ir.expr import Symbol
 from irlab.ir.listing import body_text
-from irlab.schedule.relations import Split, loop_extents
-from irlab.schedule.step import Step
+from irlab.schedule.relations import SplitRelation, loop_extents
+from irlab.schedule.steps.loops.vectorize import Vectorize
+from irlab.schedule.steps.placement.compute_at import ComputeAt
+from irlab.schedule.steps.placement.compute_inline import ComputeInline
 
 Result = TypeVar("Result")
 #: The width of the vectors that a loop too long to be one is cut into.
@@ -72,7 +73,7 @@ class Request:
         s, whole = self.schedule.copy(), {x.op.outputs[0].key for x in self.placed_arguments()}
         s._forget(
             lambda step: (
-                step.method in ("compute_at", "compute_inline")
+                isinstance(step, ComputeAt | ComputeInline)
                 and step.tensor.op.outputs[0].key in whole
             )
         )
@@ -97,9 +98,9 @@ def _cutting_long_vectors(s: Schedule, compile: Callable[[Schedule], Result]) ->
         return compile(s)
     except ScheduleError as error:
         step = error.step
-        if not (isinstance(step, Step) and step.method == "vectorize"):
+        if not isinstance(step, Vectorize):
             raise
-        axis: Any = step.arguments["axis"]
+        axis = step.axis
         if (build.as_int(axis.length) or 0) <= limits.MAX_LANES:
             raise
     stage = s[step.tensor]
@@ -172,21 +173,20 @@ class Bounds(Mapping[te.Axis, Range]):
 
 def infer_bound(sch: object) -> Bounds:
     """The range of every axis of every stage, in one iteration of the loop it is computed at."""
-    context = Request.of(sch, [], "main", None).for_reading()._context
+    plan = Request.of(sch, [], "main", None).for_reading()._plan
     ranges = {}
-    for stage in context.state.stages.values():
+    for stage in plan.request.state.stages.values():
         spans: dict[Any, tuple[ir.Expr, ir.Expr]] = {
             axis.key: (axis.start, axis.length) for axis in stage.roots
         }
-        facts: Facts = context.facts
-        if nest := context.nests.get(stage.key):
+        if nest := plan.nests.get(stage.key):
             windows = zip(stage.op.axis, nest.computed, strict=True)
             spans |= {axis.key: (window.start, window.extent) for axis, window in windows}
         extents = {key: extent for key, (_, extent) in spans.items()}
         for relation in stage.relations:
-            extents = loop_extents([relation], extents, facts)
+            extents = loop_extents([relation], extents, plan.facts)
             whole = extents[relation.sources[0].key]
-            if isinstance(relation, Split) and build.as_int(whole) is not None:
+            if isinstance(relation, SplitRelation) and build.as_int(whole) is not None:
                 for half in relation.products:  # a factor may exceed what it splits
                     extents[half.key] = build.minimum(extents[half.key], whole)
         for axis in (*stage.roots, *(x for each in stage.relations for x in each.products)):

@@ -17,7 +17,6 @@ from irlab.driver.check import Trial
 from irlab.driver.kernel import build
 from irlab.driver.lower import Lowering
 from irlab.errors import ArgumentError, Error
-from irlab.limits import deep_recursion
 from irlab.runtime.arrays import Array, allocate
 from irlab.runtime.cancellation import Cancelled
 from irlab.runtime.timing import Timing
@@ -103,16 +102,13 @@ def pack(job: Job) -> bytes:
 
 def run_packed(packed: bytes) -> Outcome:
     """What a worker is asked to call."""
-    with deep_recursion():
-        job = pickle.loads(packed)
-    return _workers_bench.run(job)
+    return _workers_bench.run(pickle.loads(packed))
 
 
 def _dumps(value: object) -> bytes:
     file = io.BytesIO()
     try:
-        with deep_recursion():
-            _Pickler(file).dump(value)
+        _Pickler(file).dump(value)
     except Exception as error:
         raise ArgumentError(
             f"This point cannot be sent to a worker: {error}.",

@@ -1,0 +1,203 @@
+"""Code grows with the program: with its distinct nodes, its stages and its lanes."""
+
+import ctypes
+import random
+from functools import cache
+
+import numpy as np
+import pytest
+
+import irlab
+from irlab import ir, te
+from irlab.backends import predication
+from irlab.backends.cpu.kernel import emit_kernel
+from irlab.backends.mlir import function_to_mlir
+from irlab.backends.spirv.kernel import emit_shader
+from irlab.backends.spirv.loader.vulkan import LoadedShader
+from irlab.ir import build as b
+from tests.backends.cpu import handmade as hand
+from tests.backends.mlir.runner import Program
+from tests.tools import need_vulkan
+
+HOST = irlab.get_target("host")
+N = 12
+X = np.arange(N, dtype="int32") * 7 % 11 - 5
+
+
+def run_on_cpu(function, x):
+    return hand.compiled(function)(x)
+
+
+def run_on_gpu(function, x):
+    need_vulkan()
+    return LoadedShader(emit_shader(function)).call(x)
+
+
+def run_as_mlir(function, x):
+    return Program(function_to_mlir(function)).call(x, np.zeros_like(x)).run()[0]
+
+
+EMITTERS = {
+    "llvm": (lambda function: emit_kernel(function, HOST).text, run_on_cpu),
+    "spirv": (lambda function: emit_shader(function).module.text(), run_on_gpu),
+    "mlir": (function_to_mlir, run_as_mlir),
+}
+every_emitter = pytest.mark.parametrize(("text", "run"), EMITTERS.values(), ids=list(EMITTERS))
+
+
+def number(value):
+    return b.const(value, ir.INT32)
+
+
+def elementwise(formula):
+    x, y = hand.buffer("x", "int32", N), hand.buffer("y", "int32", N)
+    return hand.function([x], [y], [hand.loop("i", N, lambda i: [hand.store(y, i, formula(x, i))])])
+
+
+def padded_stencils(stages):
+    """Each stage adds the last one's neighbours, where there are any, and is then rectified."""
+
+    def formula(x, i):
+        @cache
+        def at(stage, shift):
+            if not stage:
+                return hand.load(x, b.add(i, shift))
+            left = ir.Select(b.less(-shift, i), at(stage - 1, shift - 1), number(0))
+            right = ir.Select(b.less(i, N - 1 - shift), at(stage - 1, shift + 1), number(1))
+            total = b.add(left, right)
+            return ir.Select(b.less(total, number(0)), b.sub(number(3), total), total)
+
+        return at(stages, 0)
+
+    expected = X
+    for _ in range(stages):
+        total = np.append(0, expected[:-1]) + np.append(expected[1:], 1)
+        expected = np.where(total < 0, 3 - total, total)
+    return elementwise(formula), expected
+
+
+@every_emitter
+def test_a_value_that_several_branches_need_is_written_once(text, run):
+    (short, _), (long, expected) = padded_stencils(8), padded_stencils(16)
+    assert len(text(long)) < 6 * len(text(short))  # it has four times the nodes
+    np.testing.assert_array_equal(run(long, X), expected)
+
+
+def test_linalg_writes_a_shared_value_once():
+    A = te.placeholder((N,), "int32", name="A")
+
+    def text(rounds):
+        def body(i):
+            x = te.if_then_else(i > 0, A[i - 1], 0)
+            for n in range(rounds):
+                x = te.if_then_else(i > n % 5, x + 1, 2) * te.if_then_else(i < 9, x - n, 3)
+            return x
+
+        return irlab.to_linalg([A, te.compute((N,), body, name="B")])
+
+    expected = np.append(np.int32(0), X[:-1])
+    for n in range(30):
+        i = np.arange(N)
+        expected = np.where(i > n % 5, expected + 1, 2) * np.where(i < 9, expected - n, 3)
+    assert len(text(30)) < 2.5 * len(text(15))
+    (got,) = Program(text(30)).call(X, X, returns=[X]).run()
+    np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_predication_makes_exactly_the_calls_that_branching_would(seed, monkeypatch):
+    monkeypatch.setattr(predication, "_SHORT", 0)
+    monkeypatch.setattr(predication, "_MOST_COPIES", 0)
+    rng, calls = random.Random(seed), set()
+
+    def outside(name, value):
+        calls.add((name, value))
+        return (name * 5 + value) % 7 - 3
+
+    def formula(x, i):
+        nodes = [b.cast(i, ir.INT32), hand.load(x, i)]
+        meanings.extend([lambda i: i, lambda i: int(X[i])])
+        for name in range(14):
+            p, q, r = (rng.randrange(len(nodes)) for _ in range(3))
+            f, g, h = (meanings[n] for n in (p, q, r))
+            if rng.random() < 0.4:
+                nodes.append(ir.Extern("f", (number(name), nodes[p]), ir.INT32))
+                meanings.append(lambda i, name=name, f=f: outside(name, f(i)))
+            else:
+                last = meanings[-1]
+                nodes.append(ir.Select(b.less(nodes[p], nodes[q]), nodes[r], nodes[-1]))
+                meanings.append(lambda i, f=f, g=g, h=h, k=last: h(i) if f(i) < g(i) else k(i))
+        return nodes[-1]
+
+    meanings = []
+    function = elementwise(formula)
+    expected, expected_calls = [meanings[-1](i) for i in range(N)], set(calls)
+    calls.clear()
+    f = ctypes.CFUNCTYPE(*[ctypes.c_int32] * 3)(outside)
+    assert hand.compiled(function, externs={"f": f})(X).tolist() == expected
+    assert calls == expected_calls
+
+
+@every_emitter
+def test_the_deepest_expression_fits_pythons_own_recursion_limit(text, run):
+    def formula(x, i):
+        value = hand.load(x, i)
+        for n in range(990):
+            value = (
+                ir.Select(b.less(i, 9), value, number(n)) if n % 99 == 0 else b.add(value, value)
+            )
+            value = b.sub(value, number(1)) if n % 10 == 0 else value
+        return value
+
+    expected = X.copy()
+    for n in range(990):
+        expected = np.where(np.arange(N) < 9, expected, n) if n % 99 == 0 else expected + expected
+        expected = expected - 1 if n % 10 == 0 else expected
+    np.testing.assert_array_equal(run(elementwise(formula), X), expected)
+
+
+def longest_function(text):
+    return max(function.count("\n") for function in text.split("\ndefine ") if "br " in function)
+
+
+def test_a_long_program_is_cut_into_functions():
+    def chain(stages):
+        tensors = [te.placeholder((N, N), "int32", name="A")]
+        for n in range(stages):
+            a, skip = tensors[-1], tensors[max(len(tensors) - 3, 0)]
+            tensors.append(te.compute((N, N), lambda i, j: a[j, i] - skip[i, j] + n))  # noqa: B023
+        return irlab.build(te.create_schedule(tensors[-1].op), [tensors[0], tensors[-1]])
+
+    short, long = chain(30), chain(90)
+    lengths = [longest_function(emit_kernel(x.lowering.function, HOST).text) for x in (short, long)]
+    assert lengths[1] < 1.5 * lengths[0]
+    expected = [np.outer(X, X)]
+    for n in range(90):
+        expected.append(expected[-1].T - expected[max(len(expected) - 3, 0)] + n)
+    np.testing.assert_array_equal(long(expected[0]), expected[-1])
+
+
+@pytest.mark.parametrize("lanes", [257, 700, 1024])
+def test_a_very_wide_vector_is_a_loop_over_its_pieces(lanes):
+    n = te.size_var("n")
+    A = te.placeholder((n,), "int32", name="A")
+    B = te.compute((n,), lambda i: A[te.max(i - 1, 0)] - A[te.min(i + 1, n - 1)], name="B")
+
+    def lowered(factor):
+        s = te.create_schedule(B)
+        s[B].vectorize(s[B].split(B.op.axis[0], factor=factor)[1])
+        return irlab.lower(s, [A, B])
+
+    wide = lowered(lanes).function
+    assert len(emit_kernel(wide, HOST).text) < len(emit_kernel(lowered(256).function, HOST).text)
+    a = np.arange(2500, dtype="int32") ** 2
+    padded = np.pad(a, 1, "edge")
+    np.testing.assert_array_equal(hand.compiled(wide)(a), padded[:-2] - padded[2:])
+
+
+def test_a_wide_store_reads_all_its_lanes_before_it_writes_any():
+    x, y = hand.buffer("x", "int32", 513), hand.buffer("y", "int32", 513)
+    copy = hand.store(y, hand.ramp(0, 513), hand.load(x, hand.ramp(0, 513)))
+    shift = hand.store(y, hand.ramp(1, 512), hand.load(y, hand.ramp(0, 512)))
+    got = hand.kernel([x], [y], [copy, shift])(np.arange(513, dtype="int32"))
+    assert got.tolist() == [0, *range(512)]
