@@ -69,10 +69,6 @@ class Lowering(Displayed):
     _plan: LoopPlan = field(repr=False)
 
     @property
-    def _context(self) -> Any:
-        return _OldContext(self._plan)
-
-    @property
     def function(self) -> ir.Function:
         """The final IR."""
         return next(reversed(list(self.snapshots.values()))).function
@@ -174,11 +170,3 @@ def _bounds_of(tensor: Tensor, plan: LoopPlan) -> Bounds:
     return Bounds(
         tensor.shape, *(tuple(map(user_value, x)) for x in (required, computed, allocated))
     )
-
-
-class _OldContext:
-    def __init__(self, plan: LoopPlan) -> None:
-        self._plan = plan
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._plan if hasattr(self._plan, name) else self._plan.request, name)

@@ -123,9 +123,6 @@ class Schedule(Displayed):
         self._last_key = step.key
         return results[0] if len(results) == 1 else results or None
 
-    def _record(self, method: str, tensor: Tensor, **arguments: Any) -> Any:
-        return self._take({x.method: x for x in STEP_KINDS}[method](tensor, **arguments))
-
     def add_pass(self, lowering_pass: Pass) -> None:
         """Run a pass of your own during lowering. It shows as a stage, and toggles as a step."""
         if not isinstance(lowering_pass, Pass):
@@ -196,9 +193,6 @@ class Stage(StandsForTensor):
 
     def __repr__(self) -> str:
         return f"s[{self.op.name}]: loops {', '.join(axis.name for axis in self.leaf_iter_vars)}"
-
-
-_tensor_of = tensor_of
 
 
 def step_kinds() -> list[type[Step]]:

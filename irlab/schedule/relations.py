@@ -102,6 +102,3 @@ def descendants(axis: Axis, relations: Sequence[Relation]) -> set[Hashable]:
         if any(source.key in keys for source in relation.sources):
             keys.update(made.key for made in relation.products)
     return keys
-
-
-Split = SplitRelation

@@ -10,7 +10,7 @@ from irlab.definition.tensor import Operation
 from irlab.errors import ScheduleError
 from irlab.schedule.call import Definition, Made
 from irlab.schedule.state import State
-from irlab.schedule.step import Applied, Step
+from irlab.schedule.step import Step
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,3 @@ def _missing(step: Step, earlier: dict[Hashable, Outcome]) -> str:
         if maker.status != "on":
             return f"It needs {handle.name} from `{maker.step}`, which is {maker.status}."
     return ""
-
-
-def apply_step(state: State, step: Step) -> Applied:
-    return step.apply(state)

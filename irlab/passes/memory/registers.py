@@ -39,13 +39,17 @@ def _body(body: Body) -> Body:
     for position, stmt in enumerate(result if small else ()):
         for buffer in users.keys() & names_used((stmt,)):
             users[buffer].append(position)
+    threaded = [n for n, stmt in enumerate(result if small else ()) if has_threads((stmt,))]
     ends: dict[ir.Buffer, int] = {}
     for position, allocate in reversed(small):
         # Unrolling repeats an allocation; each lasts until the next.
         end = ends.get(allocate.buffer, len(result))
         ends[allocate.buffer] = position
         using = [n for n in users[allocate.buffer] if position < n < end]
-        span = (result[n] for n in range(position, max(using, default=position) + 1))
+        last = max(using, default=position)
+        if any(position < n <= last for n in threaded):
+            continue
+        span = (result[n] for n in range(position, last + 1))
         promoted = _promoted(allocate, tuple(result[n] for n in using), span)
         for n, stmt in zip([position, *using], promoted, strict=True):
             result[n] = stmt
@@ -70,7 +74,7 @@ def _constant_starts(buffer: ir.Buffer, scope: Body) -> _Starts:
                 return {}
             starts[place] = start
     again = (s for s in statements(scope) if isinstance(s, ir.Allocate) and s.buffer is buffer)
-    return {} if any(again) or has_threads(scope) else starts
+    return {} if any(again) else starts
 
 
 def _register_lanes(starts: _Starts) -> int:

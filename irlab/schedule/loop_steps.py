@@ -1,3 +1,0 @@
-from irlab.ir.stmt import TAILS
-
-__all__ = ["TAILS"]
