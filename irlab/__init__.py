@@ -14,6 +14,7 @@ from irlab.errors import (
     BoundsError,
     DefinitionError,
     Error,
+    ParseError,
     ScheduleError,
     TargetError,
 )
@@ -27,15 +28,17 @@ if TYPE_CHECKING:
     from irlab import compat, gallery, ops
     from irlab.backends.mlir import to_linalg, to_transform
     from irlab.driver.check import CheckResult, check
+    from irlab.driver.edited import parse
     from irlab.explorer import explore
     from irlab.search.sweep import sweep
 
 __version__ = "0.1.0"
 __all__ = [
     "Access", "ArgumentError", "Bounds", "BoundsError", "Cancellation", "Cancelled", "CheckResult",
-    "DefinitionError", "Error", "Fix", "Kernel", "Lowering", "Pass", "Remark", "ScheduleError",
-    "Snapshot", "Target", "TargetError", "Timing", "build", "check", "compat", "explore", "gallery",
-    "get_target", "ir", "lower", "ops", "sweep", "te", "to_linalg", "to_transform",
+    "DefinitionError", "Error", "Fix", "Kernel", "Lowering", "ParseError", "Pass", "Remark",
+    "ScheduleError", "Snapshot", "Target", "TargetError", "Timing", "build", "check", "compat",
+    "explore", "gallery", "get_target", "ir", "lower", "ops", "parse", "sweep", "te", "to_linalg",
+    "to_transform",
 ]  # fmt: skip
 
 #: What `import irlab` leaves until it is first used, and the module that has it.
@@ -46,6 +49,7 @@ _LAZY = {
     "explore": "irlab.explorer",
     "gallery": "irlab.gallery",
     "ops": "irlab.ops",
+    "parse": "irlab.driver.edited",
     "sweep": "irlab.search.sweep",
     "to_linalg": "irlab.backends.mlir",
     "to_transform": "irlab.backends.mlir",

@@ -35,7 +35,9 @@ from irlab.targets import Target
 
 if TYPE_CHECKING:
     from irlab.backends import mlir
+    from irlab.driver import edited as safety
 else:
+    safety = lazy.module("irlab.driver.edited")
     mlir = lazy.module("irlab.backends.mlir")
 
 
@@ -111,8 +113,12 @@ class Lowering(Displayed):
     def _resumed(self, edited: Snapshot) -> Lowering:
         """This lowering, with `edited` in place of a stage, and the later stages made from it."""
         kept = list(takewhile(lambda x: x.name != edited.name, self.snapshots.values()))
-        later = later_stages(edited, self._plan.request.state, self.target)
-        return replace(self, snapshots={x.name: x for x in (*kept, edited, *later)})
+        state, last = self._plan.request.state, safety.made_safe(edited.function)
+        stages = [edited, *later_stages(replace(edited, function=last), state, self.target)]
+        if len(stages) > 1:
+            last = safety.made_safe(stages[-1].function)
+        stages[-1] = replace(stages[-1], function=last)
+        return replace(self, snapshots={x.name: x for x in (*kept, *stages)})
 
     @property
     def _request(self) -> tuple[Any, ...]:

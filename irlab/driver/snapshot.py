@@ -15,7 +15,9 @@ from irlab.runtime.arguments import bind
 
 if TYPE_CHECKING:
     from irlab.checking import interpreter
+    from irlab.passes.safety import calls
 else:
+    calls = lazy.module("irlab.passes.safety.calls")
     interpreter = lazy.module("irlab.checking.interpreter")
 
 
@@ -35,6 +37,8 @@ class Snapshot(Displayed):
 
     def run(self, *arrays: object) -> Any:
         """Run it in the checking interpreter. Arguments and result are as for a kernel."""
+        if self.edited:
+            calls.refuse_unsafe_calls(self.function)
         bound = bind(self.function, arrays)
         interpreter.interpret(self.function, bound.values, extern_caller(self._externs))
         return bound.result

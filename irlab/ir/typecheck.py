@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from irlab.errors import IRError
+from irlab.ir.build import as_int
 from irlab.ir.expr import (
     MATH_FUNCTIONS,
     Address,
@@ -77,6 +78,16 @@ def check_buffer(buffer: Buffer) -> None:
         alignment >= buffer.type.element.nbytes and alignment.bit_count() == 1,
         f"The alignment of {name} must be a power of two, and at least an element's size.",
     )
+
+
+def constant_bytes(buffer: Buffer) -> int | None:
+    """The size of an allocation, if that is a constant and no part of it is negative."""
+    sizes = [as_int(size) for size in (*buffer.extents, *buffer.element_strides[:1])]
+    known = [size for size in sizes if size is not None and size >= 0]
+    if len(known) < len(sizes):
+        return None
+    padded = known[0] * known[-1] if known else 1
+    return max(math.prod(known[:-1]), padded) * buffer.type.nbytes
 
 
 def check_access(buffer: Buffer, indices: tuple[Expr, ...], mask: Expr | None, flat: bool) -> Type:

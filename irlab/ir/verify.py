@@ -9,6 +9,7 @@ from irlab.errors import IRError
 from irlab.ir.build import ZERO, as_int
 from irlab.ir.expr import Address, ArrayInfo, Buffer, Expr, Extern, Load, Symbol, Var
 from irlab.ir.stmt import (
+    TAILS,
     Allocate,
     Body,
     Check,
@@ -24,7 +25,6 @@ from irlab.ir.stmt import (
     Space,
     Stmt,
     Store,
-    Tail,
     Tensorized,
     Within,
 )
@@ -33,6 +33,7 @@ from irlab.ir.typecheck import (
     check_buffer,
     check_node,
     check_type,
+    constant_bytes,
     require,
     require_type,
 )
@@ -43,11 +44,14 @@ from irlab.limits import MAX_LANES
 THREADS = (*(f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis in "xyz"), "vthread")
 #: A kernel has room to report this many numbers when a check fails.
 _MOST_NUMBERS = 4
+_MOST_REGISTER_BYTES = 1 << 16
 
 
 def verify(function: Function, done: Collection[str]) -> None:
     """Raise `IRError` unless `function` is legal once the stages named in `done` have run."""
     require(function.flat == ("flatten" in done), "The flatten stage is what makes IR flat.")
+    is_late = function.intrinsics and "tensorize" in done
+    require(not is_late, "Intrinsics end at the tensorize stage.")
     _Verifier(function.outputs, function.flat, done).function(function)
     for intrinsic in function.intrinsics:
         _Verifier(intrinsic.outputs, False, ("guards",)).intrinsic(intrinsic)
@@ -75,8 +79,10 @@ class _Verifier:
             "body": set(),
         }
         self.in_intrinsic = False
+        self.intrinsics: set[tuple[str, str]] = set()
 
     def function(self, function: Function) -> None:
+        self.intrinsics = {(x.name, x.part) for x in function.intrinsics}
         self.scope.update(function.params)
         require(len(self.scope) == len(function.params), "A parameter is listed twice.")
         require(self.writable <= self.scope, "Every output must be a parameter.")
@@ -141,7 +147,7 @@ class _Verifier:
             require(isinstance(stmt.buffer, Buffer), f"{stmt.buffer.name} is not an array.")
             require(isinstance(stmt.indices, tuple), "Indices must be a tuple.")
         if isinstance(stmt, Guard | Within):
-            require(stmt.tail in get_args(Tail), f"{stmt.tail!r} is not a kind of tail.")
+            require(stmt.tail in TAILS, f"{stmt.tail!r} is not a kind of tail.")
         if isinstance(stmt, Allocate):
             self.allocation(stmt, place)
         for root in expressions(stmt):
@@ -168,12 +174,12 @@ class _Verifier:
                 require_type(value, var.type, f"The value of {var.name}")
             case Prefetch(buffer, indices):
                 check_access(buffer, indices, None, self.flat)
+            case Tensorized(name, part):
+                require((name, part) in self.intrinsics, f"There is no intrinsic {name}.{part}.")
             case Evaluate(value):
                 require(value.reads, "This value is computed, but not used.")
             case _:
-                require(
-                    isinstance(stmt, Allocate | Tensorized), "This is not one of the IR's nodes."
-                )
+                require(isinstance(stmt, Allocate), "This is not one of the IR's nodes.")
 
     def loop(self, loop: For, place: str) -> None:
         name, kind = loop.var.name, loop.kind
@@ -221,6 +227,13 @@ class _Verifier:
                 f"The shape of {buffer.name} may depend only on the arguments' sizes.",
                 "Storage is made once, outside the loops.",
             )
+        if stmt.space == "register":
+            nbytes = constant_bytes(buffer)
+            require(
+                self.flat and nbytes is not None and nbytes <= _MOST_REGISTER_BYTES,
+                f"A register is flat, and has a constant size of at most {_MOST_REGISTER_BYTES} "
+                "bytes.",
+            )
         self.writable.add(buffer)
 
     def buffer(self, buffer: Buffer) -> None:
@@ -245,7 +258,8 @@ class _Verifier:
             plain = expr.type.lanes == 1 and not isinstance(expr, Load | Address | Extern)
             require(plain, "A prologue works only with sizes, strides and scalar arguments.")
         elif isinstance(expr, ArrayInfo):
-            raise IRError(f"Only the prologue can read {expr.buffer.name}.{expr.field}.")
+            problem = f"Only the prologue can read {expr.buffer.name}.{expr.field}."
+            raise IRError(problem, "It comes before all other statements.")
         elif place == "vector loop":
             require(expr.type.lanes == 1, "A vectorized loop holds scalar code, and no vector.")
             require(not isinstance(expr, Load) or expr.mask is None, _NO_MASKS)

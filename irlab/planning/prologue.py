@@ -12,6 +12,7 @@ from irlab.definition.tensor import ComputeOp, Tensor, producers_first
 from irlab.errors import DefinitionError
 from irlab.ir import ArrayInfo, Body, Expr, Origin, build
 from irlab.ir.expr import Symbol
+from irlab.ir.prologue import extent_check, size_check, stride_check, stride_is_irrelevant
 from irlab.ir.visit import subexpressions
 from irlab.planning.request import Request
 from irlab.schedule.steps.caches.stream import Stream
@@ -20,10 +21,6 @@ from irlab.schedule.steps.caches.stream import Stream
 _Place = tuple[ir.Buffer, int, Expr]
 
 _TOO_LARGE = build.const(1e18, ir.FLOAT64)
-_PASS_COMPACT = (
-    " (in elements). Pass a compact array (np.ascontiguousarray), or declare symbolic strides in "
-    "binds."
-)
 
 
 def infer_strides(request: Request) -> ir.Function:
@@ -181,23 +178,15 @@ class _Prologue:
             )
 
     def _check_nonnegative(self, size: SizeSymbol) -> None:
-        if not self.facts.proves(cond := build.at_most(0, size)):
-            message = f"The size {size.name} must not be negative, but it is ", size, "."
-            self._check(cond, size.name, message)
+        if not self.facts.proves((check := size_check(size)).cond):
+            self._check(check)
             self._assume_nonnegative(size)
 
     def _check_extents(self, array: ir.Buffer) -> None:
         for axis, extent in enumerate(array.extents):
-            actual = ArrayInfo(array, "shape", axis)
             self._check_no_overflow(array, extent)
-            if actual not in self.free:
-                called = "" if isinstance(extent, ir.Const) else f"{extent} = "
-                has, must = f"{array.label} has extent ", f" on axis {axis}, but it must be "
-                must += "1 or " * (array in self.stretching)
-                message = has, actual, must, called, extent, f": its shape is {array.extents}."
-                stretches = build.all_of([self._stretches(array, axis), build.at_most(0, extent)])
-                fits = build.any_of([build.equal(actual, extent), stretches])
-                self._check(fits, array.name, message)
+            if ArrayInfo(array, "shape", axis) not in self.free:
+                self._check(extent_check(array, axis, array in self.stretching))
                 self._assume_nonnegative(extent)
 
     def _check_no_overflow(self, array: ir.Buffer, extent: Expr) -> None:
@@ -208,19 +197,14 @@ class _Prologue:
                 if not part.uses.isdisjoint(self.scalars) or (part.a.uses and part.b.uses):
                     a, b = (build.cast(x, ir.FLOAT64) for x in part.children)
                     size = ir.Call("abs", (build.binary("*", a, b),))
-                    message = (
-                        f"In the shape of {array.label}, {part} is too large for any array.",
-                    )
-                    self._check(build.less(size, _TOO_LARGE), array.name, message)
+                    message = f"In the shape of {array.label}, {part} is too large for any array."
+                    cond, origin = build.less(size, _TOO_LARGE), Origin(array.name)
+                    self._check(ir.Check(cond, "argument", (message,), origin=origin))
 
     def _check_strides(self, array: ir.Buffer) -> None:
-        for axis, stride in enumerate(array.element_strides):
-            actual = ArrayInfo(array, "strides", axis)
-            if actual not in self.free:
-                has = f"{array.label}'s stride on axis {axis} is "
-                message = has, actual, ", but this kernel needs ", stride, _PASS_COMPACT
-                cond = build.any_of([build.equal(actual, stride), _irrelevant(array, axis)])
-                self._check(cond, array.name, message)
+        for axis in range(len(array.extents)):
+            if ArrayInfo(array, "strides", axis) not in self.free:
+                self._check(stride_check(array, axis))
 
     def _check_requirement(self, tensor: Tensor, requirement: Requirement) -> None:
         if self.facts.proves(requirement.cond):
@@ -239,9 +223,9 @@ class _Prologue:
         origin = Origin(array.name, role=f"{what} {symbol.name}")
         self.body.append(ir.Let(symbol, value, origin=origin))
 
-    def _check(self, cond: Expr, name: str, message: tuple[str | Expr, ...]) -> None:
-        if cond is not build.TRUE:
-            self.body.append(ir.Check(cond, "argument", message, origin=Origin(name)))
+    def _check(self, check: ir.Check) -> None:
+        if check.cond is not build.TRUE:
+            self.body.append(check)
 
     def _assume_nonnegative(self, size: Expr) -> None:
         self.facts = self.facts.assuming(build.at_most(0, size))
@@ -253,12 +237,4 @@ def _first_relevant_stride(axes: list[tuple[ir.Buffer, int]]) -> Expr:
     own = ArrayInfo(array, "strides", axis)
     if not others:
         return own
-    return build.select(_irrelevant(array, axis), _first_relevant_stride(others), own)
-
-
-def _irrelevant(array: ir.Buffer, axis: int) -> Expr:
-    """Whether no address depends on this stride: the axis has one element, or the array none."""
-    return build.any_of(
-        build.at_most(extent, 1) if other == axis else build.equal(extent, 0)
-        for other, extent in enumerate(array.extents)
-    )
+    return build.select(stride_is_irrelevant(array, axis), _first_relevant_stride(others), own)

@@ -7,7 +7,10 @@ from functools import cache, lru_cache
 from html import escape
 from typing import Any, Literal
 
+from irlab import lazy
 from irlab.render.markup import Markup
+
+lexers = lazy.module("pygments.lexers.asm")
 
 Language = Literal["ir", "llvm", "gas", "ssa"]
 
@@ -15,8 +18,9 @@ _NUMBER = r"(?P<number>(?<![\w.%])\d[\d.]*(?:e[-+]?\d+)?)"
 _PATTERNS = {
     # The loop IR and the schedule's Python. The words that the stages are about stand out.
     "ir": re.compile(
-        r"(?P<name>`[^`]*`)|(?P<comment>\#.*)|(?P<string>\"[^\"]*\"|'[^']*')"
-        r"|\b(?P<keyword>def|for|in|if|else|with|as|assert|and|or|not|pass)\b"
+        r"(?P<name>`[^`]*`)|(?P<comment>\#.*)"
+        r"|(?P<string>\"(?:[^\"\\]|\\.)*\"|'(?:[^'\\]|\\.)*')"
+        r"|\b(?P<keyword>def|for|in|if|else|with|as|assert|require|and|or|not|pass)\b"
         r"|\b(?P<term>(?:likely|ramp|broadcast|spread|shuffle|vectorized|unrolled|parallel|within"
         r"|register|\w+_lanes)(?=\()|mask(?==))"
         r"|\b(?P<type>(?:u?int|float)\d+(?:x\d+)?|bool|index(?:x\d+))\b"
@@ -74,6 +78,4 @@ def _style(kind: object) -> str:
 
 @cache
 def _lexer(language: Language) -> Any:
-    from pygments.lexers.asm import GasLexer, LlvmLexer
-
-    return LlvmLexer() if language == "llvm" else GasLexer()
+    return lexers.LlvmLexer() if language == "llvm" else lexers.GasLexer()

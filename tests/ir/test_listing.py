@@ -66,7 +66,7 @@ def test_equal_expressions_are_one_object_even_after_pickling():
 def test_long_indices_are_broken_into_named_parts():
     lines = listing(irlab.lower(*gallery.gathered_resize()).function)
     assert max(len(line.text) for line in lines) <= 100
-    assert any(line.text.startswith("X.at = ") for line in lines)
+    assert any(line.text.startswith("X.at := ") for line in lines)
     assert lines[-1].text.endswith("= X[X.at]")
 
 

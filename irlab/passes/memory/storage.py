@@ -10,7 +10,7 @@ from irlab.ir.visit import map_bodies, names_used
 from irlab.passes.base import Context, lowering_pass
 
 #: Python lets a thread's stack be as small as 32 KiB, and half of that is for the call itself.
-_STACK_BUDGET = 16 * 1024
+STACK_BUDGET = 16 * 1024
 
 
 @lowering_pass("storage", "What is left goes on the stack or the heap. This is the final IR.")
@@ -20,7 +20,7 @@ def place_storage(function: ir.Function, ctx: Context) -> ir.Function:
 
 class _Placer:
     def __init__(self) -> None:
-        self.stack_left = _STACK_BUDGET
+        self.stack_left = STACK_BUDGET
 
     def task(self, body: Body) -> Body:
         """`body`, which one thread runs, with its allocations moved out of its loops."""
