@@ -12,7 +12,7 @@ from enum import IntEnum
 from irlab import ir
 from irlab.ir.types import Type
 
-#: What a JIT kernel calls in place of `malloc` and `free`. They are in runtime/scratch.ll.
+#: What a JIT kernel calls in place of `malloc` and `free`. They are in loader/scratch.ll.
 SCRATCH_FUNCTIONS = ("irlab.allocate", "irlab.release")
 #: What shares a loop among threads. It is in pool.ll.
 PARALLEL_FOR = "irlab.parallel_for"

@@ -25,16 +25,22 @@ declare i32 @atoi(ptr)
 @task = internal global ptr null
 @closure = internal global ptr null
 @stop = internal global i64 0
-@next = internal global i64 0, align 64
-@status = internal global i32 0
+@next = internal global i64 0, align 64  ; the first iteration not yet claimed, starting a cache line
+@status = internal global i32 0  ; the first failure
 @open = internal global i32 0
-@joined = internal global i32 0
+@joined = internal global i32 0  ; how many workers are in it
 
 ; Counts loops. Idle workers watch it for a while, and then sleep.
 @generation = internal global i32 0, align 64
 @sleepers = internal global i32 0
 
 ; Run task(closure, first, last) over pieces of [start, stop). Returns 0, or a task's failure.
+;
+;   if another loop has the pool: return task(closure, start, stop)      alone
+;   if this process has no workers yet: start_workers()                  launch
+;   describe the loop, open it, and count a new generation               post
+;   wake any sleepers, and take_pieces() along with them                 wake, work
+;   close the loop, and wait until all who joined have left              wait
 define i32 @irlab.parallel_for(ptr %task, ptr %closure, i64 %start, i64 %stop) nounwind {
 entry:
   %me = call i32 @system.process_id()
@@ -85,6 +91,12 @@ done:
 }
 
 ; Each piece is a share of what is left: large ones first, small ones to even out the finish.
+;
+;   while (first := next) < stop:                                        look
+;       last = first + max((stop - first) / (2 * threads), 1)            claim
+;       if next is still first, set it to last, and
+;           if task(closure, first, last) fails:                         run
+;               keep the first failure, and leave no pieces for others   fail
 define internal void @take_pieces() nounwind noinline {
 entry:
   %task = load ptr, ptr @task
@@ -131,6 +143,13 @@ done:
   ret i64 %more
 }
 
+;   until dismissed:                                                     join
+;       joined += 1; if the loop is open: take_pieces(); joined -= 1     enter, work, leave
+;       spin for a while, watching for a new generation                  watch
+;       if none comes: sleep until one does                              lie_down
+;
+; A worker raises @joined before it reads @open, and the caller clears @open before it reads
+; @joined. `seq_cst` keeps both orders, so one of the two always sees the other.
 define internal ptr @worker(ptr %unused) nounwind {
 entry:
   br label %join

@@ -3,7 +3,7 @@
 Python only notes an interrupt, and acts on it when the main thread next runs Python. A signal
 handler of our own would not do, since on Windows the stop button calls `_thread.interrupt_main()`,
 which sends no signal. But Python writes every interrupt's number to its "wakeup" socket. So
-entry.ll makes that our socket for the length of a kernel, and a thread waits at the other end.
+launch.ll makes that our socket for the length of a kernel, and a thread waits at the other end.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class Listener:
             os.register_at_fork(after_in_child=self._begin_in_this_process)
 
     def symbols(self) -> dict[str, int]:
-        """The addresses of what entry.ll uses. That of a Python object is its `id`."""
+        """The addresses of what launch.ll uses. That of a Python object is its `id`."""
         return {
             "main_thread": ctypes.addressof(self._main_thread),
             "displaced_socket": ctypes.addressof(self._displaced),

@@ -1,4 +1,4 @@
-"""Python's side of entry.ll: loading it, and describing a kernel's parameters to it."""
+"""Python's side of call.ll and launch.ll: loading them, and describing a kernel's parameters."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from irlab.threads import once
 
 _METH_FASTCALL = 0x80
 _WRITEABLE = 0x400
-#: The room that entry.ll has. A kernel that needs more is always called through Python.
+#: The room that call.ll has. A kernel that needs more is always called through Python.
 _MOST_PARAMETERS, _MOST_SLOTS = 32, 256
-#: Whether objects start as entry.ll assumes. In debug and free-threaded builds they do not.
+#: Whether objects start as call.ll assumes. In debug and free-threaded builds they do not.
 _USUAL_LAYOUT = object.__basicsize__ == 16
 
 _CLOCK = (
@@ -55,7 +55,7 @@ class _MethodDef(ctypes.Structure):
 
 
 class _Plan(bytes):
-    """entry.ll's `%Plan`. It keeps alive the objects whose addresses it holds."""
+    """call.ll's `%Plan`. It keeps alive the objects whose addresses it holds."""
 
     # Python names this class and `_Entry.method` when it refuses keyword arguments.
     __qualname__ = "Kernel"
@@ -64,7 +64,8 @@ class _Plan(bytes):
 
 class _Entry:
     def __init__(self) -> None:
-        text = resources.files(__package__).joinpath("entry.ll").read_text("utf-8") + _CLOCK
+        files = [resources.files(__package__) / name for name in ("launch.ll", "call.ll")]
+        text = "".join(file.read_text("utf-8") for file in files) + _CLOCK
         symbols = re.findall(r"@(_?Py\w+)", text)
         imports = {name: address_of(ctypes.pythonapi[name]) for name in set(symbols)}
         imports["cancellation_key"] = cancellation.thread_key()

@@ -7,11 +7,15 @@
 %Block = type { ptr, i64 }  ; the next in the list, and the size of the memory that follows
 
 @waiting = internal global ptr null
-@in_use = internal global i32 0
+@in_use = internal global i32 0  ; a lock: whoever exchanges its 0 for a 1 has the list
 
 declare ptr @malloc(i64)
 declare void @free(ptr)
 
+;   if nobody else has the list:
+;       for block in waiting:                                            search
+;           if size <= block.size <= 2 * size: unlink it, and return it  compare, take
+;   return malloc(header + size), with its size noted in the header      new
 define ptr @irlab.allocate(i64 %size) nounwind {
 entry:
   %was_in_use = atomicrmw xchg ptr @in_use, i32 1 acquire
@@ -27,7 +31,7 @@ compare:
   %room.at = getelementptr %Block, ptr %block, i64 0, i32 1
   %room = load i64, ptr %room.at
   %spare = sub i64 %room, %size
-  %fits = icmp ule i64 %spare, %size
+  %fits = icmp ule i64 %spare, %size  ; unsigned, so too little room is a huge number
   br i1 %fits, label %take, label %search
 take:
   %next = load ptr, ptr %block
@@ -38,7 +42,7 @@ none:
   store atomic i32 0, ptr @in_use release, align 4
   br label %new
 new:
-  %with_header = add i64 %size, 16
+  %with_header = add i64 %size, 16  ; the size of a %Block
   %fresh = call ptr @malloc(i64 %with_header)
   %failed = icmp eq ptr %fresh, null
   br i1 %failed, label %refuse, label %measure
@@ -54,6 +58,9 @@ found:
   ret ptr %memory
 }
 
+;   if somebody else has the list: return free(block)                    claim
+;   put the block first in the list                                      push
+;   free each block that no longer fits the budget                       trim
 define void @irlab.release(ptr %memory) nounwind {
 entry:
   %nothing = icmp eq ptr %memory, null

@@ -1,53 +1,66 @@
-; The native side of a kernel call, compiled once and shared by every kernel.
+; `kernel(a, b)` without Python in between: a CPython function, compiled once for all kernels.
 ;
-; @call is a CPython function. It accepts plain NumPy arrays and Python numbers that plainly fit
-; the kernel's plan (see native.py), and hands any other call to Python, which converts or explains.
-; native.py defines %CLong, C's `long`, and @now, which gives `perf_counter` in nanoseconds.
+; It accepts NumPy arrays and Python numbers that plainly fit the kernel's plan (see native.py),
+; and hands any other call to Python, which converts or explains. launch.ll runs the kernel.
+;
+; To read it: `%x.at` is the address of the field x, and `%x` its value. `getelementptr %T, ptr %p,
+; i64 0, i32 N` is C's `&p->field`, for the field numbered N below.
 
-%Object = type { i64, ptr }  ; reference count, type
-%Array = type { %Object, ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; data, rank, shape, strides, base, dtype, flags
-%Record = type { i64, [4 x i64], i64, ptr, double, i64 }  ; abi.CallRecord
-%Plan = type { ptr, ptr, ptr, i64, [0 x %Param] }  ; kernel, fallback, explain, count, parameters
-%Param = type { ptr, ptr, i64, i64, i64, i64, i64, i64 }
-;               type, dtype, rank, log2 of the item size, alignment - 1, flags, least, greatest
-%Extent = type { i64, i64, i1 }  ; an argument's first byte, its last, and whether it is written
+%Object = type {  ; CPython's PyObject
+  i64,            ; 0 reference count
+  ptr             ; 1 type
+}
+%Array = type {   ; NumPy's PyArrayObject
+  %Object,
+  ptr,            ; 1 data
+  i32,            ; 2 rank
+  ptr,            ; 3 shape
+  ptr,            ; 4 strides, in bytes
+  ptr,            ; 5 base
+  ptr,            ; 6 dtype
+  i32             ; 7 flags
+}
+%Plan = type {    ; one for each kernel
+  ptr,            ; 0 the kernel's entry point
+  ptr,            ; 1 fallback: the Python function that takes every other call
+  ptr,            ; 2 explain: the Python function that raises for a failed check
+  i64,            ; 3 the number of parameters
+  [0 x %Param]    ; 4
+}
+%Param = type {   ; what one argument must be
+  ptr,            ; 0 its Python type
+  ptr,            ; 1 an array's dtype, or null for a scalar
+  i64,            ; 2 rank
+  i64,            ; 3 shift: log2 of the item size
+  i64,            ; 4 misalignment: the bits of the address that must be 0
+  i64,            ; 5 flags: WRITEABLE for an output
+  i64,            ; 6 a scalar's least value
+  i64             ; 7 its greatest; for a float, as bits
+}
+%Extent = type {  ; the memory that an argument spans
+  i64,            ; 0 first byte
+  i64,            ; 1 last byte
+  i1              ; 2 whether it is written
+}
 
 @_Py_NoneStruct = external global %Object
 @PyFloat_Type = external global %Object
 declare void @Py_IncRef(ptr)
-declare void @Py_DecRef(ptr)
 declare ptr @PyBytes_AsString(ptr)
 declare double @PyFloat_AsDouble(ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
-declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
-declare ptr @PyObject_CallNoArgs(ptr)
-declare ptr @PyLong_FromLongLong(i64)
-declare i64 @PyLong_AsLongLong(ptr)
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
-declare i32 @PyErr_CheckSignals()
-declare void @PyErr_Clear()
-declare ptr @PyThread_tss_get(ptr)
-declare %CLong @PyThread_get_thread_ident()
 
-; The key under which a thread keeps the flag of its Cancellation, if it has one.
-@cancellation_key = external global i8
-; From interrupts.py: two numbers, and three Python functions.
-@main_thread = external global %CLong
-@displaced_socket = external global i64
-@wakeup_socket = external global %Object
-@set_wakeup_fd = external global %Object
-@raise_callback_failure = external global %Object
-
-; Stop flags. In each, the bit 1 means cancelled, and the bit 2 means interrupted.
-@never = private constant i32 0
-@interrupted = internal global i32 0
-; The flag that an interrupt sets: `@interrupted`, or that of the main thread's Cancellation.
-@listener = internal global ptr @interrupted
-
+;   for arg, param in zip(args, plan.params):                            argument
+;       if type(arg) is not param.type: return fallback(*args)
+;       a scalar: check its range, and put it in the frame               scalar
+;       an array: check its dtype, rank, alignment and flags             array
+;                 put its address, extents and strides in the frame      axes
+;                 check that no output overlaps another argument         others
+;   status = launch(kernel, frame)                                       run
+;   return None, or have Python raise                                    failed
 define ptr @call(ptr %self, ptr %args, i64 %count) nounwind {
 entry:
-  %frame = alloca [256 x i64]
+  %frame = alloca [256 x i64]  ; native.py keeps within these two sizes
   %extents = alloca [32 x %Extent]
   %record = alloca %Record
   %overflow = alloca i32
@@ -57,6 +70,7 @@ entry:
   %right_count = icmp eq i64 %count, %expected
   br i1 %right_count, label %argument, label %fall_back
 
+; `%slot` is where in the frame this argument goes. abi.frame_slots has the order.
 argument:
   %n = phi i64 [ 0, %entry ], [ %next, %accepted ]
   %slot = phi ptr [ %frame, %entry ], [ %next_slot, %accepted ]
@@ -173,11 +187,12 @@ measure:
   %fraction = and i64 %stride, %last_byte
   %ragged = icmp ne i64 %fraction, 0
   %unusual = or i1 %empty, %ragged
-  ; An output's step must clear the later axes, unless NumPy knows it is Fortran-contiguous.
+  ; An output must not overlap itself. It cannot if each step is longer than all the later axes
+  ; span, or if NumPy knows that it is Fortran-contiguous.
   %short_step = icmp sle i64 %step, %span
   %taken = icmp ne i64 %steps, 0
   %tangled = and i1 %short_step, %taken
-  %fortran_flag = and i64 %flags, 2
+  %fortran_flag = and i64 %flags, 2  ; F_CONTIGUOUS
   %not_fortran = icmp eq i64 %fortran_flag, 0
   %must_clear = and i1 %written, %not_fortran
   %may_repeat = and i1 %tangled, %must_clear
@@ -231,7 +246,7 @@ failed:
   ; If no statement owns up, the prologue refused, and Python can say why.
   %failure = load i64, ptr %record
   %anonymous = icmp eq i64 %failure, 0
-  %not_stopped = icmp ne i32 %status, 4
+  %not_stopped = icmp ne i32 %status, 4  ; Status.STOPPED
   %refused = and i1 %anonymous, %not_stopped
   br i1 %refused, label %fall_back, label %report
 report:
@@ -246,142 +261,4 @@ fall_back:
   %fallback = load ptr, ptr %fallback.at
   %result = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %args, i64 %count, ptr null)
   ret ptr %result
-}
-
-; Run a kernel `times` times, holding the GIL on entry and on return. Gives an abi.Status, or -1
-; with a Python exception set. Only a kernel that says its work may be long pays for releasing the
-; GIL, and only one that might keep a person waiting pays for listening to Ctrl-C.
-define i32 @launch(ptr %kernel, ptr %frame, ptr %record, i64 %times) nounwind noinline {
-entry:
-  %patient = getelementptr %Record, ptr %record, i64 0, i32 2
-  %stop = getelementptr %Record, ptr %record, i64 0, i32 3
-  %work.at = getelementptr %Record, ptr %record, i64 0, i32 4
-  store double 1.0e18, ptr %work.at
-  store i64 0, ptr %record
-  store i64 0, ptr %patient
-  store ptr @never, ptr %stop
-  %once = icmp eq i64 %times, 1
-  br i1 %once, label %brief, label %long
-brief:
-  %brief_status = call i32 %kernel(ptr %frame, ptr %record)
-  %too_long = icmp eq i32 %brief_status, 5
-  br i1 %too_long, label %long, label %done
-
-long:
-  store i64 1, ptr %patient
-  %own_flag = call ptr @PyThread_tss_get(ptr @cancellation_key)
-  %has_flag = icmp ne ptr %own_flag, null
-  %this_thread = call %CLong @PyThread_get_thread_ident()
-  %main_thread = load %CLong, ptr @main_thread
-  %is_main = icmp eq %CLong %this_thread, %main_thread
-  %work = load double, ptr %work.at
-  %noticeable = fcmp ugt double %work, 8.0e6
-  %listens = and i1 %is_main, %noticeable
-  %outer_listener = load ptr, ptr @listener
-  %usual_flag = select i1 %listens, ptr @interrupted, ptr @never
-  %flag = select i1 %has_flag, ptr %own_flag, ptr %usual_flag
-  store ptr %flag, ptr %stop
-  br i1 %listens, label %listen, label %release
-; Have Python report interrupts to our socket meanwhile. interrupts.py says why.
-listen:
-  %socket.object = call ptr @PyObject_CallNoArgs(ptr @wakeup_socket)
-  %no_socket = icmp eq ptr %socket.object, null
-  br i1 %no_socket, label %done, label %redirect
-redirect:
-  %socket = call i64 @take_number(ptr %socket.object)
-  store ptr %flag, ptr @listener
-  atomicrmw and ptr %flag, i32 -3 monotonic  ; an earlier interrupt has been dealt with
-  %displaced = call i64 @swap_wakeup_socket(i64 %socket)
-  store i64 %displaced, ptr @displaced_socket
-  br label %release
-release:
-  %previous = phi i64 [ %displaced, %redirect ], [ -1, %long ]
-  %thread = call ptr @PyEval_SaveThread()
-  %start = call i64 @now()
-  br label %repeat
-repeat:
-  %to_go = phi i64 [ %times, %release ], [ %fewer, %repeat ]
-  %status = call i32 %kernel(ptr %frame, ptr %record)
-  %fewer = sub i64 %to_go, 1
-  %more = icmp ne i64 %fewer, 0
-  %ok = icmp eq i32 %status, 0
-  %again = and i1 %more, %ok
-  br i1 %again, label %repeat, label %acquire
-; The clock stops first, because another thread may keep the GIL for milliseconds.
-acquire:
-  %end = call i64 @now()
-  %elapsed = sub i64 %end, %start
-  %elapsed.at = getelementptr %Record, ptr %record, i64 0, i32 5
-  store i64 %elapsed, ptr %elapsed.at
-  call void @PyEval_RestoreThread(ptr %thread)
-  br i1 %listens, label %give_back, label %done
-give_back:
-  call i64 @swap_wakeup_socket(i64 %previous)
-  store ptr %outer_listener, ptr @listener
-  %before = atomicrmw and ptr %flag, i32 -3 monotonic
-  %signal_bit = and i32 %before, 2
-  %heard = icmp ne i32 %signal_bit, 0
-  br i1 %heard, label %deliver, label %done
-deliver:
-  %outcome = call i32 @PyErr_CheckSignals()
-  %exception = icmp ne i32 %outcome, 0
-  br i1 %exception, label %done, label %ask_callbacks
-; If the kernel called a Python function, the handler may have run, and raised, in there.
-ask_callbacks:
-  %none = call ptr @PyObject_CallNoArgs(ptr @raise_callback_failure)
-  call void @Py_DecRef(ptr %none)
-  %failure = icmp eq ptr %none, null
-  br i1 %failure, label %done, label %shrugged_off
-; The program's own handler raised nothing. Outputs depend only on inputs, so start again.
-shrugged_off:
-  %stopped = icmp eq i32 %status, 4
-  br i1 %stopped, label %long, label %done
-
-done:
-  %result = phi i32 [ %brief_status, %brief ], [ -1, %listen ], [ %status, %acquire ],
-                    [ %status, %give_back ], [ -1, %deliver ], [ -1, %ask_callbacks ],
-                    [ %status, %shrugged_off ]
-  ret i32 %result
-}
-
-; Called with the GIL held, so `@listener` cannot change meanwhile.
-define void @on_interrupt() nounwind {
-  %flag = load ptr, ptr @listener
-  atomicrmw or ptr %flag, i32 2 monotonic
-  ret void
-}
-
-; `signal.set_wakeup_fd(socket)`: gives the socket that was set before, or -1 for none.
-define internal i64 @swap_wakeup_socket(i64 %socket) nounwind {
-entry:
-  %result = call ptr @call_with_numbers(ptr @set_wakeup_fd, i64 1, i64 %socket, i64 0)
-  %refused = icmp eq ptr %result, null
-  br i1 %refused, label %do_without, label %swapped
-do_without:
-  call void @PyErr_Clear()
-  ret i64 -1
-swapped:
-  %previous = call i64 @take_number(ptr %result)
-  ret i64 %previous
-}
-
-; `function(first)` or `function(first, second)`. Gives null if that raises.
-define internal ptr @call_with_numbers(ptr %function, i64 %count, i64 %first, i64 %second) nounwind {
-  %args = alloca [2 x ptr]
-  %second.at = getelementptr ptr, ptr %args, i64 1
-  %first.object = call ptr @PyLong_FromLongLong(i64 %first)
-  %second.object = call ptr @PyLong_FromLongLong(i64 %second)
-  store ptr %first.object, ptr %args
-  store ptr %second.object, ptr %second.at
-  %result = call ptr @PyObject_Vectorcall(ptr %function, ptr %args, i64 %count, ptr null)
-  call void @Py_DecRef(ptr %first.object)
-  call void @Py_DecRef(ptr %second.object)
-  ret ptr %result
-}
-
-; The value of a Python int, whose reference is given up.
-define internal i64 @take_number(ptr %object) nounwind {
-  %number = call i64 @PyLong_AsLongLong(ptr %object)
-  call void @Py_DecRef(ptr %object)
-  ret i64 %number
 }
