@@ -43,6 +43,7 @@ _OPERANDS = {
     **dict.fromkeys(("min", "max", "==", "!="), _VALUES),
     "/": ("float",),
 }
+_MOST_ALIGNED = 1 << 30
 _ELEMENTS = frozenset({*ELEMENT_TYPES.values(), INDEX, POINTER})
 
 
@@ -75,8 +76,8 @@ def check_buffer(buffer: Buffer) -> None:
         require_type(size, INDEX, f"An extent or stride of {name}")
         require(not size.reads, f"The shape of {name} may not depend on memory.")
     require(
-        alignment >= buffer.type.element.nbytes and alignment.bit_count() == 1,
-        f"The alignment of {name} must be a power of two, and at least an element's size.",
+        buffer.type.element.nbytes <= alignment <= _MOST_ALIGNED and alignment.bit_count() == 1,
+        f"The alignment of {name} must be a power of two, from an element's size to 2**30.",
     )
 
 

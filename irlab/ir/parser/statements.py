@@ -8,7 +8,7 @@ from typing import Any, get_args
 from irlab.errors import IRError
 from irlab.ir.build import ZERO, compact_strides
 from irlab.ir.expr import Buffer, Expr, Var
-from irlab.ir.listing import ERRORS
+from irlab.ir.listing import ERRORS, SCRATCH_ALIGNMENT
 from irlab.ir.names import quoted
 from irlab.ir.parser.expressions import ExprParser
 from irlab.ir.parser.operands import Operand, fitted, operation
@@ -173,7 +173,7 @@ class StatementParser(ExprParser):
             self.scope[name] = var = self.variable(name, value)
             return Let(var, value)
         space, _ = _SPACES[cursor.take().text], cursor.take()
-        buffer, _ = self.layout(name, ())
+        buffer, _ = self.layout(name, (), SCRATCH_ALIGNMENT)
         on_demand = cursor.option("on_demand") and cursor.flag()
         cursor.expect(")")
         if space == "unplaced":
@@ -184,7 +184,7 @@ class StatementParser(ExprParser):
     def variable(self, name: str, value: Expr) -> Var:
         return Var(name, value.type)
 
-    def layout(self, name: str, more: tuple[str, ...]) -> tuple[Buffer, int]:
+    def layout(self, name: str, more: tuple[str, ...], alignment: int = 0) -> tuple[Buffer, int]:
         """`float32[n, 4].strides(a, 1)`, as a buffer and an offset factor.
 
         `more` names the properties that it may have beyond those of any buffer.
@@ -211,7 +211,7 @@ class StatementParser(ExprParser):
             type,
             extents,
             given.get("strides", compact_strides(extents)),
-            given.get("aligned", [0])[0],
+            given.get("aligned", [alignment])[0],
             "broadcast" in given,
             given.get("label", [""])[0],
             "streamed" in given,
