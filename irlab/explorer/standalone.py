@@ -13,6 +13,7 @@ from irlab.errors import ArgumentError
 from irlab.explorer.frame import Frame
 from irlab.render import tabs
 from irlab.render.controls import Controls
+from irlab.render.graphs import makers
 from irlab.render.markup import Markup, h
 from irlab.render.subject import Subject
 from irlab.render.view import Draw, attempt
@@ -67,12 +68,12 @@ def strides_view(
 
 def bounds_view(low: Lowering | Kernel, inputs: Inputs = None, sizes: Sizes = None) -> View:
     """Each tensor's declared, required, computed and allocated regions, as outer loops move."""
-    return View(_subject(low, inputs, sizes), bounds.picture)
+    return View(_scheduled(low, inputs, sizes), bounds.picture)
 
 
 def guards_view(low: Lowering | Kernel, inputs: Inputs = None, sizes: Sizes = None) -> View:
     """Each split's live and dead iterations, and what its tail does with the dead ones."""
-    return View(_subject(low, inputs, sizes), guards.picture)
+    return View(_scheduled(low, inputs, sizes), guards.picture)
 
 
 def vectors_view(low: Lowering | Kernel, inputs: Inputs = None, sizes: Sizes = None) -> View:
@@ -82,7 +83,7 @@ def vectors_view(low: Lowering | Kernel, inputs: Inputs = None, sizes: Sizes = N
 
 def slots_view(low: Lowering | Kernel, inputs: Inputs = None, sizes: Sizes = None) -> View:
     """For each partial reduction, which element goes to which slot."""
-    return View(_subject(low, inputs, sizes), slots.picture)
+    return View(_scheduled(low, inputs, sizes), slots.picture)
 
 
 def stage_view(
@@ -96,8 +97,9 @@ def stage_view(
 
 def graph_view(low: Lowering | Kernel, name: str = "dataflow") -> View:
     """The graph "dataflow", "loops" (the loop tree) or "axes" (their splits and fuses)."""
-    _check("name", name, graph.TITLES)
-    return View(_subject(low), graph.picture, graph=name)
+    subject = _subject(low)
+    _check("name", name, makers(subject))
+    return View(subject, graph.picture, graph=name)
 
 
 def code_view(low: Lowering | Kernel, beside: str | None = None) -> View:
@@ -115,6 +117,14 @@ def _subject(low: object, inputs: Inputs = None, sizes: Sizes = None) -> Subject
         )
     subject = Subject(lowering, inputs, sizes)
     _ = subject.origin  # bad inputs or sizes are refused here, not in the picture
+    return subject
+
+
+def _scheduled(low: object, inputs: Inputs, sizes: Sizes) -> Subject:
+    if not (subject := _subject(low, inputs, sizes)).follows_schedule():
+        raise ArgumentError(
+            "This view draws a schedule, but the IR was edited.", "Use stage_view or vectors_view."
+        )
     return subject
 
 

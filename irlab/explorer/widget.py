@@ -86,12 +86,12 @@ class Explorer(Frame):
 
     @property
     def lowering(self) -> Lowering:
-        """The current schedule, lowered."""
+        """The current schedule, lowered, with any edits of its IR."""
         return self._open.version.lowering
 
     @property
     def kernel(self) -> Kernel:
-        """The current schedule, compiled."""
+        """The current lowering, compiled."""
         return self._open.version.kernel
 
     @property
@@ -108,7 +108,10 @@ class Explorer(Frame):
         return [(record.title, record.result) for record in list(self._open.history.values())]
 
     def code(self) -> str:
-        """Python that makes the current schedule `s`, given `te` and the tensors by name."""
+        """Python that makes the current schedule `s`, given `te` and the tensors by name.
+
+        If the IR was edited, it also makes the `snapshot` that `irlab.build` compiles.
+        """
         return source(self._open)
 
     def toggle(self, position: int) -> None:
@@ -141,6 +144,15 @@ class Explorer(Frame):
         with self._changing() as session:
             setup = session.setup
             edits.move(session, setup.step(position), setup.position(setup.step(to)))
+
+    def edit_ir(self, stage: str, text: str) -> None:
+        """Replace the IR after `stage` with `text`, which then goes through the remaining stages.
+
+        Start from `str(w.lowering.snapshots[stage])`, and keep its signature. A later change of
+        the steps sets the edit aside, and `undo` brings it back.
+        """
+        with self._changing() as session:
+            edits.edit_ir(session, stage, text)
 
     def apply(self, fix: Fix) -> None:
         """Make one of the fixes of `lowering.remarks`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 from irlab import ir
 from irlab.ir.listing import Line
@@ -28,11 +28,19 @@ def row(
     mark: str = "",
     same: str = "",
     of: str = "",
+    folded: str = "",
 ) -> Markup:
-    """One line. `mark` is "added", "removed" or "hot"; `same` and `of` are its links."""
+    """One line. `mark` is "added", "removed" or "hot"; `same` and `of` are its links.
+
+    `folded` is an end of `code` that shows only when asked for.
+    """
     gutter = h("span.gutter", data_n=number, data_sign=_SIGNS.get(mark))
     links = {"data_is": same or None, "data_of": of or None}
-    return h(f"div.line.{mark}", gutter, h("code", highlight(code, language)), **links)
+    shown = h("code", highlight(code.removesuffix(folded), language))
+    rest = folded and h(
+        "details.rest", h("summary", aria_label="The message"), h("code", highlight(folded))
+    )
+    return h(f"div.line.{mark}", gutter, shown, rest, **links)
 
 
 def code_box(label: str, *rows: object) -> Markup:
@@ -69,7 +77,7 @@ def changes(old: Sequence[Line], new: Sequence[Line]) -> tuple[set[int], dict[in
 
     A line that only moved in or out is no change.
     """
-    before, after = [line.text for line in old], [line.text for line in new]
+    before, after = ([x.text.replace(x.stamp, "") for x in side] for side in (old, new))
     if max(len(before), len(after)) > _LONGEST_DIFF:
         known = set(before)
         return {n for n, text in enumerate(after, 1) if text not in known}, {}
@@ -88,7 +96,7 @@ def stage_listing(subject: Subject, stage: str, controls: Controls) -> Markup:
     """The IR after `stage`, with what that stage changed and what it has to say."""
     stages, lines = list(subject.lowering.snapshots), subject.lines(stage)
     previous = stages[max(stages.index(stage) - 1, 0)]
-    old = subject.lines(previous)
+    old = subject.lines(previous) if subject.lowering.snapshots[stage].changed else lines
     added, removed = (set(), {}) if old is lines else changes(old, lines)
     gone = sum(map(len, removed.values()))
     show_removed = bool(controls.settings.get("removed"))
@@ -112,8 +120,12 @@ def stage_listing(subject: Subject, stage: str, controls: Controls) -> Markup:
         )
     )
     summary = f"Since {previous}: {len(added)} new (+), {gone} removed"
-    head = toolbar(h("span.muted", summary), switch) if added or gone else None
-    opened = controls.settings.get("remark", next(iter(remarks.warnings(subject)), None))
+    label = f"Edit the IR after {stage}"
+    edit = controls.editable and button(
+        "Edit", "open_editor", stage, style="edit", aria_label=label
+    )
+    head = toolbar(bool(added or gone) and h("span.muted", summary), switch, edit)
+    opened = remarks.open_remark(subject, controls)
     focus = next((n for n, numbers in cards.items() if opened in numbers), None)
     return join(
         head, ir_listing(subject, stage, controls, dict.fromkeys(added, "added"), extras, focus)
@@ -142,13 +154,13 @@ def ir_listing(
         if stmt is None:
             return row(number, text, mark=marks.get(number, ""))
         links = line_token(stage, headlines[stmt]), subject.links.causes(stmt)
-        return row(number, text, "ir", marks.get(number, ""), *links)
+        return row(number, text, "ir", marks.get(number, ""), *links, lines[number - 1].folded)
 
     def draw(number: int) -> object:
         if number not in folded:
             anchor = h("span", data_focus=stage) if number == first_marked else None
             return anchor, line(number), extras(number)
-        if number > min(folded):
+        if number > folded[0]:
             return extras(number)
         summary = h("summary", f"{plural(len(folded), 'line')} checking the arguments")
         return h("details.fold", summary, map(line, folded)), extras(number)
@@ -156,11 +168,11 @@ def ir_listing(
     return windowed(label or f"IR after {stage}", len(lines), draw, controls, focus or first_marked)
 
 
-def _argument_checks(lines: Sequence[Line]) -> Collection[int]:
+def _argument_checks(lines: Sequence[Line]) -> range:
     numbers = [
         n
         for n, x in enumerate(lines, 1)
         if isinstance(x.stmt, ir.Check) and x.stmt.error == "argument"
     ]
     is_one_run = len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1
-    return numbers if is_one_run else ()
+    return range(numbers[0], numbers[-1] + 1) if is_one_run else range(0)

@@ -23,13 +23,27 @@ WARNINGS = (
     "recomputed",
     "cached",
 )
+#: Each fix is tried by lowering again, so a static page has those of only so many remarks.
+_MOST_FIXED_UNASKED = 6
 
 
 def warnings(subject: Subject) -> list[int]:
     """The positions of the remarks that are warnings, worst first."""
+    kinds = [remark.kind for remark in subject.lowering.remarks]
+    return [n for warning in WARNINGS for n, kind in enumerate(kinds) if kind == warning]
+
+
+def open_remark(subject: Subject, controls: Controls) -> int | None:
+    """One remark is open at a time: at first, the worst warning."""
+    worst = subject.once("worst", lambda: next(iter(warnings(subject)), None))
+    opened: int | None = controls.settings.get("remark", worst)
+    return opened
+
+
+def _fixed_unasked(subject: Subject) -> set[int]:
     remarks = subject.lowering.remarks
-    found = [n for n, remark in enumerate(remarks) if remark.kind in WARNINGS]
-    return sorted(found, key=lambda n: WARNINGS.index(remarks[n].kind))
+    ranked = dict.fromkeys([*warnings(subject), *range(len(remarks))])
+    return set([n for n in ranked if remarks[n]._repairs][:_MOST_FIXED_UNASKED])
 
 
 def headline(remark: Remark) -> str:
@@ -63,19 +77,24 @@ def fix_list(fixes: Sequence[Fix]) -> Markup | None:
 
 
 def card(subject: Subject, controls: Controls, number: int) -> Markup:
-    """One remark is open at a time: at first, the worst warning."""
     remark = subject.lowering.remarks[number]
     title = kind_tag(remark.kind), h("span", prose(headline(remark)))
     style = f"remark.{'warning' * (remark.kind in WARNINGS)}"
-    is_open = controls.settings.get("remark", next(iter(warnings(subject)), None)) == number
+    is_open = open_remark(subject, controls) == number
     if not controls.live:
-        fixes = controls.detail(subject, ("fixes", number), lambda: remark.fixes)
-        body = chain(remark), fix_list(fixes or ())
+        body = chain(remark), _listed_fixes(subject, controls, number)
         return h(f"details.{style}", h("summary", title), body, open=is_open)
     do = action("set", "remark", None if is_open else number)
     head = h("button.summary", title, type="button", aria_expanded=is_open, data_do=do)
     opened = is_open and (chain(remark), _fixes(subject, controls, number))
     return h(f"div.{style}", head, opened, data_focus=is_open and f"remark {number}")
+
+
+def _listed_fixes(subject: Subject, controls: Controls, number: int) -> Markup | None:
+    remark = subject.lowering.remarks[number]
+    if remark._repairs and number not in subject.once("fixed", lambda: _fixed_unasked(subject)):
+        return h("div.fixes.muted", prose(f"For fixes, ask for `remarks[{number}].fixes`."))
+    return fix_list(controls.detail(subject, ("fixes", number), lambda: remark.fixes) or ())
 
 
 def _fixes(subject: Subject, controls: Controls, number: int) -> Markup | None:
@@ -93,11 +112,14 @@ def placed(subject: Subject, stage: str, lines: Sequence[Line]) -> dict[int, lis
     """For each line number, the remarks to show under it: this stage's, and earlier warnings."""
     stages = list(subject.lowering.snapshots)
     headlines = {line.stmt: n for n, line in enumerate(lines, 1) if line.stmt is not None}
+    of_tensor: dict[str, list[ir.Stmt]] = {}
+    for stmt in headlines:
+        of_tensor.setdefault(stmt.origin.tensor, []).append(stmt)
     found: dict[int, list[int]] = {}
     for number, remark in enumerate(subject.lowering.remarks):
         earlier = remark.snapshot in stages[: stages.index(stage)]
         if remark.snapshot == stage or (earlier and remark.kind in WARNINGS):
-            own = [stmt for stmt in headlines if stmt.origin.tensor == remark.stage]
+            own = of_tensor.get(remark.stage, [])
             about = (
                 [x for x in own if _is_about(remark, x)]
                 or [x for x in own if isinstance(x, ir.Store)]

@@ -8,7 +8,7 @@ from irlab.render.assets import style_element
 from irlab.render.controls import Controls, note
 from irlab.render.graphs import makers
 from irlab.render.listing import plain_listing
-from irlab.render.markup import h, join
+from irlab.render.markup import h, join, prose
 from irlab.render.subject import Subject
 from irlab.render.view import attempt
 from irlab.render.views import graph
@@ -32,7 +32,10 @@ def report_html(kernel: Kernel) -> str:
     ]
     sizes = ", ".join(f"{name} = {value}" for name, value in subject.size_values.items())
     parts = {
-        "Schedule": plain_listing("Schedule", str(low.schedule), "ir", controls),
+        "Schedule": (
+            [note(prose(f"The IR after `{x.name}` was edited.")) for x in subject.edits],
+            plain_listing("Schedule", str(low.schedule), "ir", controls),
+        ),
         "Remarks": cards or note("There are none."),
         "Stages": (
             sizes and note(f"The pictures take {sizes}."),

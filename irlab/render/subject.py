@@ -21,6 +21,7 @@ from irlab.planning.plan import LoopPlan
 from irlab.render.links import Links
 from irlab.render.walking import Point
 from irlab.runtime.arguments import bind
+from irlab.runtime.arrays import Array
 from irlab.schedule.step import Step
 
 T = TypeVar("T")
@@ -41,7 +42,6 @@ class Subject:
         self._step_numbers = own if step_numbers is None else step_numbers
         #: What views have worked out, under keys of their own.
         self.details: dict[Hashable, Any] = {}
-        self._listings: dict[ir.Body, list[Line]] = {}
 
     @property
     def last_stage(self) -> str:
@@ -57,14 +57,22 @@ class Subject:
         """The stages that were written by hand. The last one decides what runs."""
         return [snapshot for snapshot in self.lowering.snapshots.values() if snapshot.edited]
 
+    @property
+    def edited_program(self) -> Snapshot:
+        """What `irlab.build` needs to make this edited kernel. It would not run a user's pass."""
+        snapshots = reversed(list(self.lowering.snapshots.values()))
+        return next(x for x in snapshots if x.edited or x.name != x.function.stage)
+
     def follows_schedule(self) -> bool:
         return not self.edits
 
+    @property
+    def signature(self) -> ir.Function:
+        """The parameters that `inputs` and `sizes` are for. Edited IR has its own copies."""
+        return self.plan.signature if self.lowering.args else self.lowering.function
+
     def lines(self, stage: str) -> list[Line]:
-        function = self.lowering.snapshots[stage].function
-        if function.body not in self._listings:
-            self._listings[function.body] = listing(function)
-        return self._listings[function.body]
+        return self.once(("lines", stage), lambda: listing(self.lowering.snapshots[stage].function))
 
     @cached_property
     def links(self) -> Links:
@@ -96,7 +104,7 @@ class Subject:
 
         def other() -> Subject:
             if self.edits:
-                low = lower(self.edits[-1], target=target, externs=self.lowering.externs)
+                low = lower(self.edited_program, target=target, externs=self.lowering.externs)
             else:
                 low = self.relowered(self.lowering.schedule.steps, target)
             return Subject(low, step_numbers=self._step_numbers)
@@ -106,7 +114,7 @@ class Subject:
     @cached_property
     def origin(self) -> Point:
         """The start of a call: every size and stride has a value, and no loop has begun."""
-        function = self.lowering.function
+        function = self.signature
         symbols, arrays = samples.named_sizes(function, self.sizes), {}
         if self.inputs is not None:
             params = tuple(param for param in function.params if param not in function.outputs)
@@ -120,11 +128,15 @@ class Subject:
             # The plan reads tensors where the IR loads from buffers.
             held = ((tensor, storage.buffer) for tensor, storage in self.plan.storage.items())
             arrays |= {tensor: arrays[buffer] for tensor, buffer in held if buffer in arrays}
-        point = Point(next(samples.completions(function, symbols)), arrays)
-        for param in function.params:
-            if isinstance(param, ir.Buffer):
-                point = _with_compact_strides(point, param)
-        return point
+        point = _completed(function, symbols, arrays)
+        if (edited := self.lowering.function).params == function.params:
+            return point
+        named = {var.name: value for var, value in point.values.items()}
+        lets = [stmt.var for stmt in edited.prologue if isinstance(stmt, ir.Let)]
+        own = [x for x in (*edited.params, *lets) if isinstance(x, ir.Var) and x.name in named]
+        copies = zip(edited.params, function.params, strict=True)
+        held_too = {x: arrays[y] for x, y in copies if isinstance(x, ir.Buffer) and y in arrays}
+        return _completed(edited, {**point.values, **{x: named[x.name] for x in own}}, held_too)
 
     def assume(self, sizes: Mapping[str, int]) -> None:
         """Take these values for the symbolic sizes from now on."""
@@ -134,13 +146,18 @@ class Subject:
     @property
     def size_values(self) -> dict[str, int]:
         """The value of each symbolic size, by name."""
-        return {x.name: self.origin.number(x) for x in samples.size_symbols(self.lowering.function)}
+        return {x.name: self.origin.number(x) for x in samples.size_symbols(self.signature)}
 
 
-def _with_compact_strides(point: Point, array: ir.Buffer) -> Point:
-    span = 1
-    for extent, stride in reversed(list(zip(array.extents, array.element_strides, strict=True))):
-        if isinstance(stride, ir.Var) and stride not in point.values:
-            point = point.at(stride, span)
-        span *= max(point.number(extent), 1)
-    return point
+def _completed(
+    function: ir.Function, symbols: samples.Symbols, arrays: Mapping[ir.Buffer, Array]
+) -> Point:
+    """With sample values for the other sizes, and compact strides where none are given."""
+    values = next(samples.completions(function, symbols))
+    for array in (param for param in function.params if isinstance(param, ir.Buffer)):
+        span = 1
+        for extent, stride in zip(array.extents[::-1], array.element_strides[::-1], strict=True):
+            if isinstance(stride, ir.Var):
+                values.setdefault(stride, span)
+            span *= max(Point(values).number(extent), 1)
+    return Point(values, arrays)

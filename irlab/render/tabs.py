@@ -56,7 +56,25 @@ def stage(name: str, subject: Subject, controls: Controls) -> Markup:
     idle = not snapshot.changed and h("b", " It changes nothing here.")
     purpose = h("p.purpose", prose(snapshot.summary), idle)
     pictures = [h("div.picture", attempt(x.draw, subject, controls)) for x in _views(subject, name)]
-    return join(purpose, pictures, stage_listing(subject, name, controls))
+    return join(
+        purpose, _edit_note(subject, name), pictures, stage_listing(subject, name, controls)
+    )
+
+
+def _edit_note(subject: Subject, name: str) -> Markup | None:
+    if not subject.edits:
+        return None
+    stages, last = list(subject.lowering.snapshots), subject.edits[-1].name
+    text = f"This is made from the edited IR of `{last}`."
+    if stages.index(name) < stages.index(last):
+        text = f"This is not what runs: the edited IR of `{last}` replaces it."
+    elif name == "strides":
+        text = "This IR was edited. It comes before the schedule, so it runs as written."
+    elif name == last:
+        text = "This IR was edited."
+    if subject.edits[0].name == "strides" and stages.index(name) <= 1:
+        text += " No schedule is applied."
+    return h("p.callout.edited", prose(text))
 
 
 def tab_list(subject: Subject, tabs: Sequence[Tab], chosen: str) -> Markup:
@@ -65,6 +83,7 @@ def tab_list(subject: Subject, tabs: Sequence[Tab], chosen: str) -> Markup:
     def draw(tab: Tab) -> Markup:
         selected = tab.name == chosen
         style = "warned" if tab.name in warned else "idle" * tab.is_idle
+        style += ".edited" * (tab.is_stage and subject.lowering.snapshots[tab.name].edited)
         hint = "Has a warning" if tab.name in warned else tab.is_idle and "Changes nothing here"
         state = {"aria_selected": selected, "tabindex": 0 if selected else -1, "title": hint}
         return button(

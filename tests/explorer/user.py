@@ -19,7 +19,8 @@ class User:
     def page(self):
         regions = (getattr(self.widget, f"_{x}") for x in ("status", "schedule", "tabs", "panel"))
         page = BeautifulSoup("".join(regions), "html.parser")
-        assert not page.select(".view [role=alert]"), page.select(".view [role=alert]")
+        faults = page.select(".view [role=alert]:not(.mistake)")
+        assert not faults, faults
         return page
 
     def texts(self, selector):

@@ -9,8 +9,10 @@ from typing import Any
 from irlab.errors import ScheduleError
 from irlab.explorer.frame import Download
 from irlab.explorer.page import step_forms
+from irlab.explorer.page.ir_editor import Draft, line_of, text_to_edit
 from irlab.explorer.page.page import Page
 from irlab.explorer.session import edits
+from irlab.explorer.session.session import describe
 from irlab.explorer.session.versions import StepStatus
 from irlab.export import export_files
 from irlab.ir.names import identifier
@@ -69,6 +71,27 @@ class Actions:
         remarks = self._session.version.lowering.remarks[remark : remark + 1]
         for fix in (fix for found in remarks for fix in found.fixes if fix.title == title):
             edits.apply(self._session, fix)
+
+    def open_editor(self, stage: str) -> None:
+        text = text_to_edit(self._session, stage)
+        self._page.drafts.setdefault(stage, Draft(stage, text, text))
+
+    def close_editor(self, stage: str) -> None:
+        self._page.drafts.pop(stage, None)
+
+    def run_edit(self, stage: str, text: str) -> None:
+        if (draft := self._page.drafts.pop(stage, None)) is None:
+            return  # the second half of a double click
+        draft.sent = text.encode(errors="replace").decode()  # half a character cannot be sent back
+        try:
+            edits.edit_ir(self._session, stage, text)
+        except Exception as error:  # whatever went wrong, the typing stays
+            draft.mistake, draft.line = describe(error), line_of(error)
+            draft.refusals += 1
+            self._page.drafts[stage] = draft
+
+    def discard_edit(self) -> None:
+        edits.discard_edit(self._session)
 
     def undo(self) -> None:
         self._session.undo()

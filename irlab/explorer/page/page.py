@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from irlab.explorer.page import comparing
+from irlab.explorer.page.ir_editor import Draft, editor
 from irlab.explorer.page.status import status
 from irlab.explorer.page.steps import schedule_panel
 from irlab.explorer.session.session import Session, describe
@@ -28,6 +29,8 @@ class Page:
         self.settings: dict[str, Any] = {"tab": tabs.first_tab(session.version.subject)}
         #: Why the last click did nothing.
         self.error = ""
+        #: The editors that are open, by stage.
+        self.drafts: dict[str, Draft] = {}
         self._shown = session.version
 
     def regions(self, everything: bool) -> dict[str, Markup]:
@@ -79,8 +82,10 @@ class Page:
         return offered
 
     def _panel(self, tab: Tab, controls: Controls) -> Markup:
+        draft = self.drafts.get(tab.name) if tab.is_stage else None
+        draw = partial(editor, self.session, draft) if draft else tab.draw
         try:
-            content = attempt(tab.draw, self.session.version.subject, controls)
+            content = attempt(draw, self.session.version.subject, controls)
         except Exception as error:  # a fault in one view must not take the explorer with it
             content = h("p.callout.wrong", prose(describe(error)), role="alert")
         version = str(id(self.session.version))

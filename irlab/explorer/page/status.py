@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from irlab.explorer.session.measuring import Result
 from irlab.explorer.session.session import Record, Session, baseline_target
@@ -31,8 +32,15 @@ def status(session: Session, error: str) -> Markup:
         h("div.ticker", _activity(session) or _last_change(session), _pin(session)),
         message
         and h(f"p.callout.{'wrong' * (result is not None and result.ok is False)}", prose(message)),
+        bool(session.set_aside) and _set_aside(session.set_aside),
         error and h("p.callout.wrong", prose(error), " Nothing was changed.", role="alert"),
     )
+
+
+def _set_aside(stages: Sequence[str]) -> Markup:
+    names = " and ".join(f"`{stage}`" for stage in stages)
+    text = f"This kernel no longer has your edited IR of {names}. Undo brings it back."
+    return h("p.callout.set-aside", prose(text), role="note")
 
 
 def seconds_of(record: Record) -> float | None:
@@ -89,7 +97,8 @@ def _speed_up(session: Session) -> Markup:
     seconds, baseline = seconds_of(session.record), session.baseline
     text = "—"
     if seconds and baseline and baseline.seconds:
-        ratio = baseline.seconds / seconds if session.version.lowering.schedule.steps else 1.0
+        is_plain = not (session.version.lowering.schedule.steps or session.setup.edits)
+        ratio = 1.0 if is_plain else baseline.seconds / seconds
         text = f"{'over ' * (baseline.cut_short and ratio > 1)}{ratio:.3g}{TIMES}"
         text = "—" if baseline.cut_short and ratio < 1 else text
     where = " on the CPU" * (baseline_target(session.setup.target) != session.setup.target)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from irlab.explorer.page import step_forms
 from irlab.explorer.page.findings import findings
 from irlab.explorer.session.edits import index_inputs
@@ -12,6 +14,8 @@ from irlab.render.controls import Controls, field_label, menu, note, toolbar
 from irlab.render.highlight import highlight
 from irlab.render.markup import Markup, action, button, h, join, prose
 from irlab.targets import TARGET_NAMES
+
+_NO_STEPS = "No steps yet: these are the definition's loops."
 
 
 def schedule_panel(session: Session, controls: Controls) -> Markup:
@@ -24,14 +28,32 @@ def schedule_panel(session: Session, controls: Controls) -> Markup:
         button("Download", "download", style="quiet", title="Stages, code and a C header, zipped"),
     )
     rows = [_row(session, controls, n, status) for n, status in enumerate(session.current.steps)]
+    edited = [edit.stage for edit in session.setup.edits]
+    unused = "strides" in edited
     adding = bool(controls.settings.get("adding"))
     add = button("+ Add a step", "set", "adding", not adding, style="add", aria_expanded=adding)
     return join(
         h("div.heading", h("b", "Schedule"), h("span.tools", travel, takeaway)),
-        h("ol.steps", rows) if rows else note("No steps yet: these are the definition's loops."),
+        h(f"ol.steps.{'unused' * unused}", rows) if rows else not edited and note(_NO_STEPS),
+        bool(edited) and _edits(edited),
         toolbar(add, h("span.settings", _target(session), _sizes(session))),
         adding and step_forms.adder(session.version.subject, controls),
         findings(session.version.subject),
+    )
+
+
+def _edits(stages: Sequence[str]) -> Markup:
+    """Only the last edit can be discarded, since each one was made from the one before."""
+    links = [
+        button(h("code", f"✎ {stage}"), "set", "tab", stage, aria_label=f"Show edited {stage}")
+        for stage in stages
+    ]
+    discard = button(f"Discard the edit of {stages[-1]}", "discard_edit", style="quiet")
+    effect = "No step applies to it. " * ("strides" in stages)
+    return h(
+        "div.edits",
+        toolbar(h("b", "Edited IR"), links, discard),
+        note(effect, "Changing a step sets it aside. Pictures of the schedule are hidden."),
     )
 
 

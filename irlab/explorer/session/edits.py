@@ -11,6 +11,7 @@ from irlab.definition.buffers import decl_buffer
 from irlab.definition.tensor import Tensor
 from irlab.driver.samples import cannot_make_up, named_sizes, used_as_indices
 from irlab.errors import ArgumentError
+from irlab.explorer.session.ir_edit import read_edit
 from irlab.explorer.session.session import Session
 from irlab.explorer.session.workload import argument_bytes
 from irlab.remarks.remark import Fix
@@ -54,8 +55,23 @@ def apply(session: Session, fix: Fix) -> None:
     session.go(session.setup.repaired(before, fix.apply().steps), fix.title)
 
 
+def edit_ir(session: Session, stage: str, text: str) -> None:
+    """Edits of earlier stages stay, since this text came from them. Later ones are replaced."""
+    edit = read_edit(session.version.lowering, stage, text)
+    stages = list(session.version.lowering.snapshots)
+    earlier = [x for x in session.setup.edits if stages.index(x.stage) < stages.index(stage)]
+    session.go(replace(session.setup, edits=(*earlier, edit)), f"Edited the IR after {stage}")
+
+
+def discard_edit(session: Session) -> None:
+    """Go back to what the last edit replaced."""
+    if edits := session.setup.edits:
+        setup = replace(session.setup, edits=edits[:-1])
+        session.go(setup, f"Discarded the edit of {edits[-1].stage}")
+
+
 def retarget(session: Session, target: str | Target) -> None:
-    session.go(replace(session.setup, target=get_target(target)), f"Target: {target}")
+    session.go(session.setup.retargeted(get_target(target)), f"Target: {target}")
 
 
 def index_inputs(subject: Subject) -> list[Tensor]:
@@ -66,7 +82,7 @@ def index_inputs(subject: Subject) -> list[Tensor]:
 
 def resize(session: Session, sizes: Mapping[str, Any]) -> None:
     subject = session.version.subject
-    function, known = subject.lowering.function, subject.origin.values
+    function, known = subject.signature, subject.origin.values
     named_sizes(function, sizes)
     if fixed := index_inputs(subject):
         raise ArgumentError(
@@ -86,8 +102,8 @@ def resize(session: Session, sizes: Mapping[str, Any]) -> None:
 
 def declare(session: Session, array: str, kind: str) -> None:
     """Give the argument called `array` a declared buffer or, to take any view, none."""
-    low = session.version.lowering
-    pairs = zip(low.function.params, low.args, strict=True)
+    subject = session.version.subject
+    pairs = zip(subject.signature.params, subject.lowering.args, strict=True)
     arrays = {param.name: arg for param, arg in pairs if isinstance(arg, Tensor)}
     for given, options in ((array, arrays), (kind, DECLARATIONS)):
         if given not in list(options):
@@ -99,4 +115,4 @@ def declare(session: Session, array: str, kind: str) -> None:
         binds[tensor] = decl_buffer(
             tensor.shape, tensor.dtype, name=tensor.name, buffer_type=buffer_type
         )
-    session.go(replace(session.setup, binds=binds), f"{array}: {DECLARATIONS[kind]}")
+    session.go(session.setup.rescheduled(binds=binds), f"{array}: {DECLARATIONS[kind]}")

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from irlab.checking.reference import before_block
 from irlab.driver.check import CheckResult, Trial, summary
 from irlab.driver.kernel import Kernel
-from irlab.errors import BoundsError, TargetError
+from irlab.errors import ArgumentError, BoundsError, TargetError
 from irlab.explorer.session.versions import Version, is_made
 from irlab.explorer.session.workload import too_large_to_run
 from irlab.runtime.cancellation import raise_if_cancelled
@@ -74,7 +74,7 @@ class Meter:
             with _before_each_block(
                 lambda: None if self._is_awaited(key) else raise_if_cancelled()
             ):
-                self._trials[key] = Trial(subject.lowering, subject.inputs, subject.sizes)
+                self._trials[key] = Trial(version.unedited, subject.inputs, subject.sizes)
         return self._trials[key]
 
     def first_look(self, version: Version) -> Result:
@@ -93,7 +93,7 @@ class Meter:
             kernel(*arguments)
         except TargetError as error:
             return _interpreted(trial, version, error.problem)
-        except BoundsError as error:
+        except (BoundsError, ArgumentError) as error:  # the trial's arguments fit the definition
             return Result(False, math.inf, str(error))
         timing = Timing((perf_counter() - started,), repeats=1)
         verdict = trial.compare(arguments)

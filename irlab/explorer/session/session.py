@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from irlab.errors import Error
@@ -70,6 +70,8 @@ class Session:
         self.history: dict[Hashable, Record] = {self.version.key: Record(setup, "Start")}
         #: The last change, and the kernel before it.
         self.change: tuple[str, Record] | None = None
+        #: The stages whose edits the last change left behind.
+        self.set_aside: list[str] = []
         self.pinned: tuple[Version, Record] | None = None
         self.sweep: Sweep | None = None
         #: What the other thread is doing, if the user is waiting for it.
@@ -107,6 +109,8 @@ class Session:
         resolved = self.versions.resolve(setup)
         self.past.append(self.setup)
         self.future.clear()
+        kept = {edit.stage for edit in setup.edits}
+        self.set_aside = [edit.stage for edit in self.setup.edits if edit.stage not in kept]
         self._enter(resolved, title)
 
     def undo(self) -> None:
@@ -185,6 +189,7 @@ class Session:
             resolved = self.versions.resolve(source[-1])
             source.pop()
             other.append(self.setup)
+            self.set_aside = []
             self._enter(resolved, title)
 
     def _enter(self, resolved: Resolved, title: str) -> None:
@@ -243,7 +248,7 @@ class Session:
 
     def _unscheduled(self, version: Version, record: Record) -> Baseline:
         target = baseline_target(version.setup.target)
-        plain = self.versions.resolve(replace(version.setup, steps=(), target=target)).version
+        plain = self.versions.resolve(version.setup.rescheduled(steps=(), target=target)).version
         work = workload(plain.subject)
         if plain is version and record.result:
             return Baseline(work, record.result.seconds)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 from irlab.definition.buffers import Buffer
 from irlab.definition.tensor import Tensor
 from irlab.errors import ScheduleError
+from irlab.explorer.session.ir_edit import IREdit
 from irlab.schedule.step import Step
 from irlab.targets import Target
 
@@ -23,6 +25,8 @@ class Setup:
     off: frozenset[Hashable] = frozenset()
     #: Sizes chosen since the explorer opened. While there are none, the user's inputs are used.
     sizes: tuple[tuple[str, int], ...] = ()
+    #: In the order of their stages. Each was made from what the one before it led to.
+    edits: tuple[IREdit, ...] = ()
 
     def step(self, position: int) -> Step:
         count = len(self.steps)
@@ -35,30 +39,39 @@ class Setup:
         """Two steps may say the same, so this goes by the key."""
         return [other.key for other in self.steps].index(step.key)
 
+    def rescheduled(self, **changes: Any) -> Setup:
+        """With other steps or buffers. An edit is text that the old ones led to, so it goes."""
+        return replace(self, edits=(), **changes)
+
     def switched(self, step: Step, on: bool) -> Setup:
-        return replace(self, off=self.off - {step.key} if on else self.off | {step.key})
+        return self.rescheduled(off=self.off - {step.key} if on else self.off | {step.key})
 
     def edited(self, step: Step, **changes: object) -> Setup:
         new = step.edited(**changes)
-        return replace(self, steps=tuple(new if old is step else old for old in self.steps))
+        return self.rescheduled(steps=tuple(new if old is step else old for old in self.steps))
 
     def added(self, *steps: Step) -> Setup:
-        return replace(self, steps=(*self.steps, *steps))
+        return self.rescheduled(steps=(*self.steps, *steps))
 
     def without(self, step: Step) -> Setup:
         rest = tuple(other for other in self.steps if other is not step)
-        return replace(self, steps=rest, off=self.off - {step.key})
+        return self.rescheduled(steps=rest, off=self.off - {step.key})
 
     def moved(self, step: Step, position: int) -> Setup:
         rest = self.without(step).steps
-        return replace(self, steps=(*rest[:position], step, *rest[position:]))
+        return self.rescheduled(steps=(*rest[:position], step, *rest[position:]))
 
     def repaired(self, before: Sequence[Step], after: Sequence[Step]) -> Setup:
         """With the steps in force changed from `before` to `after`. Dropped ones are kept, off."""
         new = {step.key: step for step in after}
         off = self.off.union(step.key for step in before).difference(new)
         kept = [new.pop(step.key, step) for step in self.steps]
-        return replace(self, steps=(*kept, *new.values()), off=off)
+        return self.rescheduled(steps=(*kept, *new.values()), off=off)
+
+    def retargeted(self, target: Target) -> Setup:
+        """An edit holds for any machine with the same stages."""
+        is_alike = target.backend == self.target.backend
+        return replace(self, target=target, edits=self.edits if is_alike else ())
 
     @property
     def layouts(self) -> Hashable:

@@ -7,7 +7,10 @@ from irlab.schedule.source import python_names, schedule_source, variable
 
 
 def source(session: Session) -> str:
-    """Lines that define `s`, and `binds` too if the page changed how an argument is declared."""
+    """Lines that define `s`, and `binds` too if the page changed how an argument is declared.
+
+    If the IR was edited they also define `snapshot`, from which the kernel is built.
+    """
     s, names = session.version.lowering.schedule, python_names()
     lines = schedule_source(s._state.outputs, s.steps, names)
     given, binds = next(iter(session.history.values())).setup.binds, session.setup.binds
@@ -21,4 +24,18 @@ def source(session: Session) -> str:
                 f"{name}: {f'binds[{name}]' if given.get(tensor) is buffer else declared}"
             )
         lines.append(f"binds = {{{', '.join(entries)}}}")
+    if session.setup.edits:
+        snapshot = session.version.subject.edited_program
+        lines += [
+            "",
+            "import irlab",
+            "",
+            "# The IR was edited. To compile it, call irlab.build(snapshot).",
+            f"snapshot = irlab.parse({_literal(str(snapshot))})",
+        ]
     return "\n".join(lines) + "\n"
+
+
+def _literal(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace('"""', r"\"\"\"")
+    return f'"""\\\n{escaped}\n"""'

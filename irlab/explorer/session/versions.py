@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from threading import Lock
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from irlab.definition.tensor import Tensor
 from irlab.driver.kernel import Kernel, compile_lowering
-from irlab.driver.lower import lower, resolve
+from irlab.driver.lower import edited, lower, resolve
 from irlab.driver.lowering import Lowering
 from irlab.explorer.session.setup import Setup
 from irlab.render.subject import Subject
@@ -54,6 +54,8 @@ class Version:
     key: Hashable
     setup: Setup
     subject: Subject
+    #: What the steps alone give. Its symbols are those of the definition.
+    unedited: Lowering
 
     @property
     def lowering(self) -> Lowering:
@@ -112,15 +114,27 @@ class Versions:
             self._kept.clear()
 
     def _version(self, setup: Setup, s: Schedule) -> Version:
-        key = tuple((x.key, x) for x in s.steps), setup.target, setup.layouts, setup.sizes
+        key = (
+            tuple((x.key, x) for x in s.steps),
+            setup.target,
+            setup.layouts,
+            setup.sizes,
+            setup.edits,
+        )
         with self._lock:
             if key in self._kept:
                 return self._kept[key]
         inputs, sizes = (None, dict(setup.sizes)) if setup.sizes else (self.inputs, self.sizes)
-        subject = Subject(self._lower(setup, s), inputs, sizes, self.step_numbers)
+        if setup.edits:
+            *earlier, last = setup.edits
+            before = self._version(replace(setup, edits=tuple(earlier)), s)
+            lowering, unedited = edited(before.lowering, last.function, last.stage), before.unedited
+        else:
+            lowering = unedited = self._lower(setup, s)
+        subject = Subject(lowering, inputs, sizes, self.step_numbers)
         _ = subject.origin  # inputs that do not fit are refused before anything has changed
         with self._lock:
-            return self._kept.setdefault(key, Version(key, setup, subject))
+            return self._kept.setdefault(key, Version(key, setup, subject, unedited))
 
 
 def is_made(arg: object) -> bool:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from irlab import ir
 from irlab.analysis.operations import float_operations
+from irlab.ir.evaluate import Unknown
 from irlab.ir.visit import statements
 from irlab.render.subject import Subject
-from irlab.render.walking import Unknown
 
 #: In bytes of scratch memory. A click on a checkbox must not take all the memory that there is,
 _MOST_SCRATCH = 4 << 30

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from irlab.analysis.recomputation import recomputation_factor
 from irlab.definition.expr import index_node
 from irlab.ir import build
+from irlab.ir.evaluate import Unknown
 from irlab.planning.plan import Nest
 from irlab.planning.regions import Window
 from irlab.render import drawing
@@ -15,7 +16,7 @@ from irlab.render.controls import Controls, note, toolbar
 from irlab.render.markup import Markup, h, join, table
 from irlab.render.subject import Subject
 from irlab.render.view import View
-from irlab.render.walking import Point, Unknown
+from irlab.render.walking import Point
 
 _REGIONS = ("declared", "required", "computed", "allocated")
 _MOST_AT_ONCE = 4

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from irlab import ir
 from irlab.ir import build
+from irlab.ir.evaluate import Unknown
 from irlab.ir.stmt import TAILS
 from irlab.ir.visit import substitute
 from irlab.planning.plan import Nest
@@ -19,7 +20,7 @@ from irlab.render.markup import Markup, h, join, plural
 from irlab.render.options import option_buttons
 from irlab.render.subject import Subject
 from irlab.render.view import View
-from irlab.render.walking import Point, Unknown, deciding_loops
+from irlab.render.walking import Point, deciding_loops
 from irlab.schedule.step import Step
 from irlab.schedule.steps.loops.fuse import Fuse
 from irlab.schedule.steps.placement.compute_at import ComputeAt

@@ -7,13 +7,14 @@ from itertools import islice, takewhile
 
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import ComputeOp
+from irlab.ir.evaluate import Unknown
 from irlab.render import drawing
 from irlab.render.controls import Controls, note, segmented
 from irlab.render.highlight import highlight
 from irlab.render.markup import Markup, button, h, join, plural
 from irlab.render.subject import Subject
 from irlab.render.view import View
-from irlab.render.walking import Point, Unknown
+from irlab.render.walking import Point
 from irlab.schedule.replay import replay
 from irlab.schedule.steps.reductions.factoring import Factoring
 from irlab.schedule.steps.reductions.tile_reduction import TileReduction

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from irlab import ir
 from irlab.analysis.accesses import Access, list_accesses
+from irlab.ir.evaluate import Unknown
 from irlab.render import drawing
 from irlab.render.controls import Controls, note, toolbar
 from irlab.render.generated import is_traced
@@ -15,7 +16,7 @@ from irlab.render.links import line_token
 from irlab.render.markup import Markup, h, join, plural
 from irlab.render.subject import Subject
 from irlab.render.view import View
-from irlab.render.walking import Point, Unknown, headers_around
+from irlab.render.walking import Point, headers_around
 
 _MOST_LANES, _MOST_ACCESSES, _MOST_STATEMENTS = 16, 6, 40
 #: Lanes at most this far apart are drawn in one stretch of memory.
