@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 
 from irlab.definition.expr import node_of
 from irlab.definition.tensor import Tensor
-from irlab.driver.lower import Lowering, lower
+from irlab.driver.lower import lower
+from irlab.driver.lowering import Lowering
 from irlab.errors import Error
 from irlab.export.definitions import Definitions
 from irlab.export.python_text import Unwritable, quote
-from irlab.schedule.passes import Pass
+from irlab.render.subject import Subject
 from irlab.schedule.source import python_names, schedule_source, variable
 from irlab.schedule.step import Step
+from irlab.schedule.steps.add_pass import AddPass
+from irlab.schedule.steps.loops.tensorize import Tensorize
 
 _OWN_NAMES = ("s", "args", "binds", "externs", "build_options", "irlab", "np", "warnings")
 _DOCSTRING = '''"""A kernel's definition and schedule, exported by irlab.
@@ -70,7 +73,7 @@ class _ScriptWriter:
         self.missing: list[str] = []
         self._imports: list[str] = []
         schedule = lowering.schedule
-        intrinsics = [x.arguments["intrin"] for x in schedule.steps if x.method == "tensorize"]
+        intrinsics = [x.intrin for x in schedule.steps if isinstance(x, Tensorize)]
         ops = schedule.outputs + [
             arg.op for arg in lowering.args if isinstance(arg, Tensor) and _is_input(arg, lowering)
         ]
@@ -96,10 +99,14 @@ class _ScriptWriter:
             for arg in lowering.args
         ]
         binds = [f"{variable(tensor, names)}: {buffer}" for tensor, buffer in buffers.items()]
-        self.body = [
+        unedited = [
             *(*defined.lines, "", *scheduling, ""),
             f"args = [{', '.join(args)}]",
             f"binds = {{{', '.join(binds)}}}",
+        ]
+        self.body = [
+            *(unedited if schedule.outputs else ()),
+            *_edit(Subject(lowering)),
             *self._externs(lowering.externs or {}),
             f'build_options = {{"name": {quote(lowering.name)}, '
             f'"target": {quote(lowering.target.name)}, "checked": {bool(lowering.checked)}}}',
@@ -115,10 +122,9 @@ class _ScriptWriter:
 
     def _can_write(self, step: Step) -> bool:
         """Only a user's pass may be out of reach. It is defined here if it can be imported."""
-        if step.method != "add_pass":
+        if not isinstance(step, AddPass):
             return True
-        own: Pass = step.arguments["lowering_pass"]
-        defined = self._defined
+        own, defined = step.lowering_pass, self._defined
         if origin := _importable(own.function):
             function = defined.declare(own.function, origin[1])
             renamed = "" if function == origin[1] else f" as {function}"
@@ -146,6 +152,22 @@ class _ScriptWriter:
                     "Add it to externs before building."
                 )
         return ["externs = {", *lines, "}"] if lines else ["externs = {}"]
+
+
+def _edit(subject: Subject) -> list[str]:
+    if not subject.edits:
+        return []
+    return [
+        *("", "# The kernel is built from this edited IR, which takes the place of a schedule."),
+        *parsing_lines("s", subject),
+        "args = binds = None",
+    ]
+
+
+def parsing_lines(variable: str, subject: Subject) -> list[str]:
+    """Python that sets `variable` to a snapshot of the edited program."""
+    text = _block_quote(f"\n{subject.edited_program}\n")
+    return ["import irlab", f"{variable} = irlab.parse({text})"]
 
 
 def _is_input(tensor: Tensor, lowering: Lowering) -> bool:

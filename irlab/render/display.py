@@ -73,7 +73,7 @@ def _lowering(subject: Subject) -> Markup:
         return [remarks.card(subject, controls, number) for number in numbers]
 
     placed = {number for numbers in cards.values() for number in numbers}
-    rest = [number for number in range(len(subject.lowering.remarks)) if number not in placed]
+    rest = [number for number in remarks.standing(subject) if number not in placed]
     listing = ir_listing(subject, stage, controls, {}, lambda line: draw(cards.get(line, [])))
     return join(listing, bool(rest) and tabs.section(f"Remarks ({len(rest)})", draw(rest)))
 

@@ -118,7 +118,8 @@ def _empty_boxes(graph: Graph) -> str:
 
 def _labelled(box: str, node: Node) -> str:
     """The SVG of an empty box, with its text in the middle."""
-    points = [tuple(map(float, x)) for x in re.findall(r"(-?[\d.]+),(-?[\d.]+)", box)]
+    outline = " ".join(re.findall(r' (?:d|points)="([^"]*)"', box))
+    points = [tuple(map(float, x)) for x in re.findall(r"(-?[\d.]+),(-?[\d.]+)", outline)]
     x, y = ((min(side) + max(side)) / 2 for side in zip(*points, strict=True))
     first = y + _FONT_SIZE / 3 - (len(node.lines) - 1) * _LINE_HEIGHT / 2
     texts = [drawing.text(line, x, first + n * _LINE_HEIGHT) for n, line in enumerate(node.lines)]

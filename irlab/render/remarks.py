@@ -27,10 +27,23 @@ WARNINGS = (
 _MOST_FIXED_UNASKED = 6
 
 
+def standing(subject: Subject, stage: str = "") -> dict[int, Remark]:
+    """By position, the remarks that hold for the IR after `stage`, or else for the final IR.
+
+    An edit may have undone whatever was said before it.
+    """
+    since: list[str] = []
+    for name, snapshot in subject.lowering.snapshots.items():
+        since = [name] if snapshot.edited else [*since, name]
+        if name == stage:
+            break
+    return {n: x for n, x in enumerate(subject.lowering.remarks) if x.snapshot in since}
+
+
 def warnings(subject: Subject) -> list[int]:
     """The positions of the remarks that are warnings, worst first."""
-    kinds = [remark.kind for remark in subject.lowering.remarks]
-    return [n for warning in WARNINGS for n, kind in enumerate(kinds) if kind == warning]
+    found = standing(subject).items()
+    return [n for warning in WARNINGS for n, remark in found if remark.kind == warning]
 
 
 def open_remark(subject: Subject, controls: Controls) -> int | None:
@@ -110,15 +123,13 @@ def _fixes(subject: Subject, controls: Controls, number: int) -> Markup | None:
 
 def placed(subject: Subject, stage: str, lines: Sequence[Line]) -> dict[int, list[int]]:
     """For each line number, the remarks to show under it: this stage's, and earlier warnings."""
-    stages = list(subject.lowering.snapshots)
     headlines = {line.stmt: n for n, line in enumerate(lines, 1) if line.stmt is not None}
     of_tensor: dict[str, list[ir.Stmt]] = {}
     for stmt in headlines:
         of_tensor.setdefault(stmt.origin.tensor, []).append(stmt)
     found: dict[int, list[int]] = {}
-    for number, remark in enumerate(subject.lowering.remarks):
-        earlier = remark.snapshot in stages[: stages.index(stage)]
-        if remark.snapshot == stage or (earlier and remark.kind in WARNINGS):
+    for number, remark in standing(subject, stage).items():
+        if remark.snapshot == stage or remark.kind in WARNINGS:
             own = of_tensor.get(remark.stage, [])
             about = (
                 [x for x in own if _is_about(remark, x)]
@@ -133,11 +144,16 @@ def placed(subject: Subject, stage: str, lines: Sequence[Line]) -> dict[int, lis
 
 def _is_about(remark: Remark, stmt: ir.Stmt) -> bool:
     caused = any(step is remark.step for step in stmt.origin.steps)
+    is_edited = stmt.origin.line > 0  # then it has no steps, and goes by what the remark quotes
     match remark.kind:
         case "guard":
-            return isinstance(stmt, ir.Guard) and caused
+            return isinstance(stmt, ir.Guard) and (
+                str(stmt.cond) in remark.message if is_edited else caused
+            )
         case "scalarized" | "serialized":
-            return isinstance(stmt, ir.For) and caused
+            return isinstance(stmt, ir.For) and (
+                f" {stmt.var.name} " in remark.message if is_edited else caused
+            )
         case "shrunk" | "recomputed":
             return isinstance(stmt, ir.Allocate)
         case "stride":

@@ -18,7 +18,7 @@ def report_html(kernel: Kernel) -> str:
     """The same text for the same kernel, every time."""
     low, controls = kernel.lowering, Controls()
     subject = Subject(low)
-    cards = [remarks.card(subject, controls, number) for number in range(len(low.remarks))]
+    cards = [remarks.card(subject, controls, number) for number in remarks.standing(subject)]
     drawn = [
         tabs.section(
             graph.TITLES[name], h("div.graph", graph.inline(make(subject))), name == "dataflow"

@@ -1,7 +1,9 @@
 """Editing a stage's IR, from Python and from the page."""
 
 import io
+import json
 import pickle
+import runpy
 import zipfile
 
 import numpy as np
@@ -218,6 +220,32 @@ def test_the_code_and_the_download_have_the_edit_and_the_users_later_passes():
     user.click("Download")
     archive = zipfile.ZipFile(io.BytesIO(user.replies[-1][1][0]))
     assert "* 3.0" in archive.read("main/05_tails.ir").decode()
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_the_exported_script_builds_the_edited_kernel(tmp_path, alone):
+    w = irlab.explore(*doubled(te.var("n")))
+    w.edit_ir("tails", text := text_of(w, "tails", "* 2.0", "* 3.0"))
+    (irlab.build(irlab.parse(text), name="thrice") if alone else w.kernel).export(tmp_path)
+    assert json.loads((tmp_path / "manifest.json").read_text())["schedule"]["complete"]
+    made = runpy.run_path(str(tmp_path / "schedule.py"))
+    options = {"binds": made["binds"], "externs": made["externs"], **made["build_options"]}
+    np.testing.assert_array_equal(irlab.build(made["s"], made["args"], **options)(ONES), ONES * 3)
+
+
+def test_what_was_said_before_an_edit_is_not_said_of_it():
+    user = exploring(*doubled(tail="guard"))
+    w = user.widget
+    assert "stayed scalar" in user.text(".findings")
+    masked = str(irlab.lower(*doubled(tail="mask")).snapshots["unroll"])
+    w.edit_ir("unroll", masked)
+    user.click("storage")
+    assert w.result.ok and not user.page.select(".finding, .remark, .warned")
+    assert "stayed scalar" not in w.lowering._repr_mimebundle_()["text/html"]
+    w.edit_ir("tails", text_of(w, "tails"))
+    assert "stayed scalar" in user.text(".findings") and not user.page.select(".fix")
+    card = user.page.select_one(".remark.warning")
+    assert "for i.inner" in card.find_previous_sibling(class_="line").get_text()
 
 
 def test_a_users_pass_can_be_edited_like_any_stage():

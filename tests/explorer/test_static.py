@@ -1,5 +1,6 @@
 """Pages with no kernel behind them: rich displays, graphs, the report and a saved widget."""
 
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -58,6 +59,37 @@ def test_the_graphs_show_the_dataflow_the_loops_and_the_inferred_extents():
     assert drawn["dataflow"].dot.count("->") == 6
     assert "if likely(j.outer*8 + j.inner < 49)" in labels["loops"]
     assert {"j < 49", "split by 8", "j.outer < 7", "vectorized"} < labels["axes"]
+
+
+def test_each_label_is_inside_its_box():
+    for graph in graphs(irlab.lower(*gallery.sparse_images())).values():
+        for node in soup(graph.svg[graph.svg.index("<svg") :]).select(".node"):
+            box = node.select_one("path, polygon")
+            ends = list(map(float, re.findall(r"-?[\d.]+", box.get("d") or box["points"])))
+            xs, ys = ends[::2], ends[1::2]
+            assert node.select("text")
+            for text in node.select("text"):
+                half, x, y = 3.3 * len(text.get_text()), float(text["x"]), float(text["y"])
+                assert min(xs) < x - half < x + half < max(xs) and min(ys) + 8 < y < max(ys)
+
+
+def test_a_report_tries_the_fixes_of_only_a_few_remarks():
+    stages = [te.placeholder((20,), name="A")]
+    for n in range(9):
+        stages.append(te.compute((20,), lambda i: stages[-1][i] + 1, name=f"T{n}"))
+    s = te.create_schedule(stages[-1].op)
+    for T in stages[1:]:
+        s[T].split(T.op.axis[0], factor=8)
+    kernel = irlab.build(s, [stages[0], stages[-1]])
+    assert "remarks[8].fixes" in report_html(kernel)
+    assert ["fixes" in vars(x) for x in kernel.lowering.remarks] == [True] * 6 + [False] * 3
+
+
+def test_a_checks_message_is_folded_and_still_part_of_its_line():
+    low = irlab.lower(*gallery.sparse_images())
+    page = shown(low)
+    assert [x.get_text() for x in page.select(".line")] == str(low).splitlines()
+    assert "acc reads data" in page.select_one(".line details:not([open])").get_text()
 
 
 def test_a_long_pipeline_is_summed_up_in_its_graph():

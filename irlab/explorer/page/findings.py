@@ -48,7 +48,7 @@ def _found(subject: Subject) -> Iterator[Finding]:
         return Finding(remark.kind, remarks.headline(remark), remark.snapshot, number)
 
     def of_kind(*kinds: str) -> list[int]:
-        return [n for n, remark in enumerate(low.remarks) if remark.kind in kinds]
+        return [n for n, remark in remarks.standing(subject).items() if remark.kind in kinds]
 
     yield from map(said, remarks.warnings(subject))
     for step in slots.partial_steps(subject):

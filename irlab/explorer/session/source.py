@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from irlab.explorer.session.session import Session
+from irlab.export.script import parsing_lines
 from irlab.schedule.source import python_names, schedule_source, variable
 
 
@@ -25,17 +26,6 @@ def source(session: Session) -> str:
             )
         lines.append(f"binds = {{{', '.join(entries)}}}")
     if session.setup.edits:
-        snapshot = session.version.subject.edited_program
-        lines += [
-            "",
-            "import irlab",
-            "",
-            "# The IR was edited. To compile it, call irlab.build(snapshot).",
-            f"snapshot = irlab.parse({_literal(str(snapshot))})",
-        ]
+        lines += ["", "# The IR was edited. To compile it, call irlab.build(snapshot)."]
+        lines += parsing_lines("snapshot", session.version.subject)
     return "\n".join(lines) + "\n"
-
-
-def _literal(text: str) -> str:
-    escaped = text.replace("\\", "\\\\").replace('"""', r"\"\"\"")
-    return f'"""\\\n{escaped}\n"""'
