@@ -101,13 +101,14 @@ def test_a_bad_page_is_caught(tmp_path):
 
 def test_every_step_stage_and_remark_is_documented():
     from irlab import gallery, lower
-    from irlab.schedule.front import STEP_KINDS
+    from irlab.schedule.front import step_kinds
 
     stages = [*lower(*gallery.add_one()).snapshots]
     stages += lower(*gallery.broadcast_scale(gpu=True), target="spirv").snapshots
-    source = "".join(path.read_text("utf-8") for path in (ROOT / "irlab").rglob("*.py"))
+    paths = [x for x in (ROOT / "irlab").rglob("*.py") if "explorer" not in x.parts]
+    source = "".join(path.read_text("utf-8") for path in paths)
     kinds = re.findall(r'(?:Finding|Note)\(\s*"(\w+)"', source)
-    steps = [kind.method for kind in STEP_KINDS]
+    steps = [kind.method for kind in step_kinds()]
     assert len(kinds) > 5
     for page, names in {"schedules": steps, "stages": stages, "remarks": kinds}.items():
         text = prose(ROOT / "docs" / f"{page}.md")

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from irlab import ir, lazy
-from irlab.backends.cpu.loader.externs import extern_caller
 from irlab.definition.display import Displayed
 from irlab.ir.listing import function_text
 from irlab.passes.events import Event
 from irlab.runtime.arguments import bind
 
 if TYPE_CHECKING:
+    from irlab.backends.cpu.loader import externs
     from irlab.checking import interpreter
     from irlab.passes.safety import calls
 else:
+    externs = lazy.module("irlab.backends.cpu.loader.externs")
     calls = lazy.module("irlab.passes.safety.calls")
     interpreter = lazy.module("irlab.checking.interpreter")
 
@@ -40,7 +41,7 @@ class Snapshot(Displayed):
         if self.edited:
             calls.refuse_unsafe_calls(self.function)
         bound = bind(self.function, arrays)
-        interpreter.interpret(self.function, bound.values, extern_caller(self._externs))
+        interpreter.interpret(self.function, bound.values, externs.extern_caller(self._externs))
         return bound.result
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ checked when the kernel runs.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -36,6 +36,10 @@ from irlab.schedule.steps.placement.keep_shape import KeepShape
 ReadLog = defaultdict[Tensor, list[Read]]
 
 
+#: A value is expanded anew under this many different conditions, and then shared if it can be.
+_MOST_SITES = 8
+
+
 class Padding(NamedTuple):
     """`step` lets the axis `var` run on past where `real` holds."""
 
@@ -52,10 +56,22 @@ class _Site:
     facts: Facts
     conds: tuple[Expr, ...]
     pending: tuple[Expr, ...] = ()
+    outer: _Site | None = None
 
     def under(self, cond: Expr) -> _Site:
         facts = self.facts.assuming(cond)
-        return _Site(self.scope, facts, (*self.conds, cond), (*self.pending, cond))
+        return _Site(self.scope, facts, (*self.conds, cond), (*self.pending, cond), self)
+
+    def outward(self) -> list[_Site]:
+        """This site, then each with one condition fewer."""
+        sites = [self]
+        while sites[-1].outer:
+            sites.append(sites[-1].outer)
+        return sites
+
+
+class _NeedsItsConditions(Exception):
+    """With some of a value's conditions left out, one of its indices could not be proved."""
 
 
 @dataclass(eq=False)
@@ -73,6 +89,9 @@ class Reader:
     #: Indices are simplified without facts, but with one memo.
     _no_facts: Facts = field(default_factory=Facts)
     _known: dict[Expr, Expr] = field(default_factory=dict)
+    _sites: Counter[Expr] = field(default_factory=Counter)
+    _failed: set[tuple[Expr, tuple[Expr, ...]]] = field(default_factory=set)
+    _is_trying: bool = False
     _checks: dict[Expr, ir.Check] = field(default_factory=dict)
     _done: dict[tuple[Expr, tuple[Expr, ...]], Expr] = field(default_factory=dict)
 
@@ -80,7 +99,7 @@ class Reader:
         self, exprs: Sequence[Expr], scope: Scope, conds: tuple[Expr, ...] = ()
     ) -> tuple[list[Expr], list[ir.Check]]:
         """`exprs` as they are evaluated in `scope`, and the checks that must come first."""
-        self._checks, self._done = {}, {}
+        self._checks, self._done, self._sites, self._failed = {}, {}, Counter(), set()
         site = _Site(scope, reduce(Facts.assuming, conds, scope.facts), conds)
         check_inlining(exprs, self.stage, self.request.state)
         results = [self._whole(substitute(expr, self.roots), site) for expr in exprs]
@@ -107,11 +126,45 @@ class Reader:
             return self._known.get(expr, expr)
         key = expr, site.conds
         if key not in self._done:
-            self._done[key] = result = self._expand(expr, site)
+            self._sites[expr] += 1
+            result = self._done[key] = self._shared(expr, site) or self._expand(expr, site)
             too_deep = result.depth > max(expr.depth, MAX_EXPRESSION_DEPTH)
-            if too_deep or len(self._done) > MAX_EXPRESSION_NODES:
+            if too_deep or len(self._done) + len(self._failed) > MAX_EXPRESSION_NODES:
                 refuse_large(self.stage, self.request.state)
         return self._done[key]
+
+    def _shared(self, expr: Expr, site: _Site) -> Expr | None:
+        """A value that is met at many sites, under the fewest conditions that keep it in range.
+
+        In a chain of padded stencils, the number of ways to reach an element doubles at each stage.
+        """
+        if self._sites[expr] <= _MOST_SITES or site.outer is None:
+            return None
+        *between, root = site.outward()[1:]
+        options = [root, *reversed(between)]
+        if (
+            isinstance(expr, ir.Load)
+            and self._is_inlined(expr)
+            and not any(x.reads for x in expr.indices)
+        ):
+            pairs = zip(expr.indices, expr.buffer.extents, strict=True)
+            sides = (x for i, n in pairs for x in (build.at_most(0, i), build.less(i, n)))
+            inside = simplify(build.all_of(sides), self._no_facts)
+            if site.conds != (*root.conds, inside) and site.facts.proves(inside):
+                options.insert(1, root.under(inside))
+        return next(filter(None, (self._attempt(expr, option) for option in options)), None)
+
+    def _attempt(self, expr: Expr, site: _Site) -> Expr | None:
+        if (expr, site.conds) in self._failed:
+            return None
+        before, self._known, self._is_trying = (self._known, self._is_trying), {}, True
+        try:
+            return self._whole(expr, site)
+        except _NeedsItsConditions:
+            self._failed.add((expr, site.conds))
+            return None
+        finally:
+            self._known, self._is_trying = before
 
     @recursive
     def _expand(self, expr: Expr, site: _Site) -> Expr:
@@ -152,6 +205,8 @@ class Reader:
             in_range = build.any_of([build.equal(extent, 1), in_range])
         if in_range is build.TRUE:
             return in_range
+        if self._is_trying:
+            raise _NeedsItsConditions
         name = self.request.names[tensor]
         for padding in self.padding:
             if padding.var in self._depended_on(in_range, *site.conds):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import MISSING, Field, dataclass, field, fields, replace
+from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields, replace
+from inspect import Parameter, Signature
 from typing import Any, ClassVar, NamedTuple, Self
 
 from irlab import ir
@@ -72,7 +73,7 @@ def _plain_name(handle: Handle) -> str:
     return identifier(handle.name)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(init=False, eq=False, repr=False)
 class Call:
     """One call on a schedule. `str()` of it is its line of Python.
 
@@ -82,6 +83,7 @@ class Call:
     """
 
     method: ClassVar[str]
+    signature: ClassVar[Signature]
     #: Whether it is written `s.method(T, ...)`, rather than `s[T].method(...)`.
     on_schedule: ClassVar[bool] = False
     #: Arguments of which only one may be given.
@@ -91,17 +93,32 @@ class Call:
     results: tuple[Axis | Tensor, ...] = field(default=(), kw_only=True)
     key: Hashable = field(default_factory=object, kw_only=True)
 
-    def __post_init__(self) -> None:
-        for parameter in _parameters(self):
-            value = _plain_value(getattr(self, parameter.name))
-            if str(parameter.type).startswith("tuple") and not isinstance(value, tuple):
-                value = (value,)
-            object.__setattr__(self, parameter.name, value)
+    def __init_subclass__(cls) -> None:
+        """One `__init__` serves all. Writing one for each class would slow `import irlab`."""
+        own = fields(dataclass(init=False, eq=False, repr=False)(cls))
+        cls.signature = Signature([_parameter(each) for each in own if not each.kw_only])
+
+    def __init__(
+        self, *given: object, results: tuple[Any, ...] = (), key: Hashable = None, **named: object
+    ) -> None:
+        try:
+            bound = self.signature.bind(*given, **named)
+        except TypeError as error:
+            raise TypeError(f"{self.method}() {error}") from None
+        bound.apply_defaults()
+        for name, value in bound.arguments.items():
+            value = _plain_value(value)
+            takes_several = self.signature.parameters[name].annotation.startswith("tuple")
+            vars(self)[name] = (value,) if takes_several and not isinstance(value, tuple) else value
+        vars(self).update(results=results, key=object() if key is None else key)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"A step cannot be changed. Use edited({name}=...).")
 
     @property
     def arguments(self) -> dict[str, Any]:
         """Each argument by name, in the method's order."""
-        return {each.name: getattr(self, each.name) for each in _parameters(self)}
+        return {name: getattr(self, name) for name in list(self.signature.parameters)[1:]}
 
     def edited(self, **changes: Any) -> Self:
         """This call with other arguments. Giving `factor` drops `nparts`, and the like."""
@@ -155,19 +172,18 @@ class Call:
         """Those with no default by position, then by name those that differ from theirs."""
         if self.on_schedule:
             yield write(self.tensor)
-        for parameter in _parameters(self):
-            value = getattr(self, parameter.name)
-            if parameter.default is MISSING:
+        for name, value in self.arguments.items():
+            if (default := self.signature.parameters[name].default) is Parameter.empty:
                 yield write(value)
-            elif repr(value) != repr(parameter.default):
-                yield f"{parameter.name}={write(value)}"
+            elif repr(value) != repr(default):
+                yield f"{name}={write(value)}"
 
     def __repr__(self) -> str:
         return self.python(_plain_name)
 
 
-_OWN_FIELDS = len(fields(Call))
-
-
-def _parameters(call: Call) -> tuple[Field[Any], ...]:
-    return fields(call)[_OWN_FIELDS:]
+def _parameter(field: Field[Any]) -> Parameter:
+    default = Parameter.empty if field.default is MISSING else field.default
+    return Parameter(
+        field.name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=field.type
+    )

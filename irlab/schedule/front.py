@@ -199,6 +199,3 @@ def step_kinds() -> list[type[Step]]:
     """Every kind of step that the two classes above have a method for."""
     methods = [*vars(Stage).values(), *vars(Schedule).values()]
     return [*(method.kind for method in methods if hasattr(method, "kind")), AddPass]
-
-
-STEP_KINDS = step_kinds()

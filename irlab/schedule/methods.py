@@ -45,6 +45,6 @@ def _describe(method: Any, make: Any, skipped: int) -> None:
     method.kind = kind = getattr(make, "__self__", make)
     method.__name__ = method.__qualname__ = kind.method
     method.__doc__ = kind.__doc__
-    own = [x for x in inspect.signature(make).parameters.values() if x.kind is not x.KEYWORD_ONLY]
+    own = list((kind.signature if make is kind else inspect.signature(make)).parameters.values())
     receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     method.__signature__ = inspect.Signature([receiver, *own[skipped:]])

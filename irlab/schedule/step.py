@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import ClassVar, Self, dataclass_transform
 
 from irlab import ir
@@ -19,15 +19,14 @@ from irlab.targets import Target
 Applied = tuple[State, tuple[Axis | Tensor, ...]]
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
 class Step(Call):
-    """Base of the classes in `steps/`. Each is a frozen dataclass; its docstring is the help."""
+    """Base of the classes in `steps/`. A subclass's docstring is its method's help."""
 
     #: The arguments that are worth a sweep.
     tuned: ClassVar[tuple[str, ...]] = ()
-
-    def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, eq=False, repr=False)(cls)
+    #: Whether it would lose its meaning if the computation moved to another stage.
+    needs_its_loops: ClassVar[bool] = False
 
     def apply(self, state: State) -> Applied:
         """The state after this step, or `ScheduleError`. `state` itself never changes."""

@@ -9,12 +9,12 @@ import pytest
 
 import irlab
 from irlab import ir, te
-from irlab.backends import predication
 from irlab.backends.cpu.kernel import emit_kernel
 from irlab.backends.mlir import function_to_mlir
 from irlab.backends.spirv.kernel import emit_shader
 from irlab.backends.spirv.loader.vulkan import LoadedShader
 from irlab.ir import build as b
+from irlab.ir import predication
 from tests.backends.cpu import handmade as hand
 from tests.backends.mlir.runner import Program
 from tests.tools import need_vulkan

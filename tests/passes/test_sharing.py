@@ -55,3 +55,38 @@ def test_a_chain_of_choices_stays_small_and_right(name, written):
         assert node_count(*ir.expressions(stmt)) < 40 * ROUNDS
     with pytest.raises(irlab.BoundsError, match="Table"):
         kernel(table, y + 30)
+
+
+def vectorized(out, args, inlined=()):
+    s = te.create_schedule(out)
+    for stage in inlined:
+        s[stage].compute_inline()
+    s[out].vectorize(s[out].split(out.op.axis[0], factor=8)[1])
+    return irlab.build(s, [*args, out])
+
+
+def test_a_value_that_no_single_condition_decides():
+    def rounds(where, x, i):
+        for n in range(ROUNDS):
+            x = where(i > n % 5, x + 1, 2) * where(i < 17, x - n, 3)
+        return x
+
+    A = te.placeholder((20,), "int32", name="A")
+    out = te.compute(
+        (21,), lambda i: te.if_then_else(i > 0, rounds(te.if_then_else, A[i - 1], i), 0)
+    )
+    a = np.arange(20, dtype="int32")
+    np.testing.assert_array_equal(vectorized(out, [A])(a), [0, *rounds(np.where, a, a + 1)])
+
+
+def test_a_chain_of_inlined_padded_stencils():
+    def blurred(x):
+        left = lambda i: te.if_then_else(i > 0, x[i - 1], 0)  # noqa: E731
+        return te.compute((21,), lambda i: left(i) + x[i] + te.if_then_else(i < 20, x[i + 1], 0))
+
+    stages = [te.placeholder((21,), "int32", name="A")]
+    a = want = np.arange(21, dtype="int32")
+    for _ in range(14):
+        stages.append(blurred(stages[-1]))
+        want = np.convolve(want, np.ones(3, "int32"), "same")
+    np.testing.assert_array_equal(vectorized(stages[-1], stages[:1], stages[1:-1])(a), want)

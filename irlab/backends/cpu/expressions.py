@@ -13,9 +13,9 @@ from irlab.backends.cpu.memory import Access, stored_type
 from irlab.backends.cpu.pieces import Cutter
 from irlab.backends.cpu.unit import Unit
 from irlab.backends.cpu.vectors import Lane, assemble, concatenate, splat
-from irlab.backends.predication import branches, emit_shared
 from irlab.ir.access import lane_offsets
 from irlab.ir.build import as_int
+from irlab.ir.predication import branches, emit_shared
 from irlab.recursion import recursive
 
 #: Both sides of a scalar `Select` are computed if they read nothing and are no larger than this.

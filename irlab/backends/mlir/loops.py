@@ -7,10 +7,10 @@ from typing import NamedTuple
 from irlab import ir
 from irlab.backends.mlir.text import module, shape_text, static, symbol, type_text
 from irlab.backends.mlir.values import ValueWriter
-from irlab.backends.predication import emit_shared
 from irlab.ir import INDEX, INT64, Body, Expr, LoopKind, Type, build
 from irlab.ir.access import index_pattern
 from irlab.ir.names import Names
+from irlab.ir.predication import emit_shared
 from irlab.ir.visit import expressions
 from irlab.recursion import recursive
 

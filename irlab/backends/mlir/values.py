@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from irlab import ir
 from irlab.backends.edges import spelled_out
 from irlab.backends.mlir.text import Writer, string, symbol, type_text
-from irlab.backends.predication import emit_shared
 from irlab.errors import TargetError
 from irlab.ir import INDEX, INT64, Expr, Type, build
 from irlab.ir.expr import COMPARISONS
+from irlab.ir.predication import emit_shared
 from irlab.recursion import recursive
 
 #: Each operation on floats, on signed integers and on unsigned ones.

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from irlab import ir
 from irlab.arith import simplify
-from irlab.backends.predication import emit_shared
 from irlab.backends.spirv.dispatches import AXES, Dispatch, is_on_grid
 from irlab.backends.spirv.interface import (
     CHECK,
@@ -23,6 +22,7 @@ from irlab.backends.spirv.interface import (
 from irlab.backends.spirv.module import UINT32, Instruction, Module, Operand, passed, stored, string
 from irlab.backends.spirv.values import MOST_LANES, ValueWriter
 from irlab.ir import BOOL, INDEX, Body, Expr, Type, build
+from irlab.ir.predication import emit_shared
 from irlab.ir.visit import expressions
 from irlab.recursion import recursive
 

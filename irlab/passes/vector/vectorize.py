@@ -13,6 +13,7 @@ from irlab import ir
 from irlab.arith import Facts, Linear, linear, simplify
 from irlab.arith.linear import inequalities
 from irlab.ir import INDEX, Body, Expr, LoopKind, build
+from irlab.ir.predication import emit_shared
 from irlab.ir.sharing import visit_sharing
 from irlab.ir.visit import (
     expressions,
@@ -190,7 +191,7 @@ class _Vectorizer:
             buffer, index = self.private[buffer], build.add(build.mul(index, self.count), self.lane)
         if not self.varies(index):
             return buffer, ir.Ramp(self.scalar(index, lanes), build.ZERO, self.count)
-        return buffer, self.whole(index, lanes)
+        return buffer, self.vector(index, lanes)
 
     def scalar(self, expr: Expr, lanes: _Lanes) -> Expr:
         """A value that all lanes share. If it reads memory, some lane must have asked for it."""
@@ -199,7 +200,22 @@ class _Vectorizer:
         return expr
 
     def whole(self, expr: Expr, lanes: _Lanes) -> Expr:
-        """`vector` of a statement's expression, or of one side of a choice."""
+        """`vector` of a statement's expression.
+
+        A value that several choices need is made once, its loads masked by all their conditions.
+        """
+
+        def make(part: Expr) -> Expr:
+            self.known[part] = self.vector(part, lanes)
+            return self.known[part]
+
+        emit_shared([expr] if expr.reads else [], self.known, make)
+        vector = self.side(expr, lanes)
+        self.known.clear()
+        return vector
+
+    def side(self, expr: Expr, lanes: _Lanes) -> Expr:
+        """`vector` of one side of a choice, in which other choices may share a value."""
         if not (expr.reads and is_heavily_shared(expr)):
             return self.vector(expr, lanes)
         return visit_sharing(expr, partial(self.vector, lanes=lanes), self.known, self.varies)
@@ -248,8 +264,8 @@ class _Vectorizer:
                 chosen = self.vector(cond, lanes)
                 return ir.Select(
                     chosen,
-                    self.whole(then, lanes.only(chosen, maybe_none=True)),
-                    self.whole(otherwise, lanes.only(ir.Unary("~", chosen), maybe_none=True)),
+                    self.side(then, lanes.only(chosen, maybe_none=True)),
+                    self.side(otherwise, lanes.only(ir.Unary("~", chosen), maybe_none=True)),
                 )
             case ir.Select(cond, then, otherwise):
                 sides = self.vector(then, lanes), self.vector(otherwise, lanes)

@@ -12,8 +12,6 @@ from irlab.ir.visit import ExprRule
 from irlab.refusals import refusal
 from irlab.schedule.state import StageState
 from irlab.schedule.step import Step
-from irlab.schedule.steps.caches.prefetch import Prefetch
-from irlab.schedule.steps.loops.tensorize import Tensorize
 
 
 def scope_name(step: Step, scope: object) -> str:
@@ -29,8 +27,7 @@ def new_axes(step: Step, names: Sequence[str], extents: Sequence[ir.Expr]) -> tu
 
 
 def tied_to_loops(stage: StageState) -> list[Step]:
-    """The steps that would lose their meaning if the computation moved to another stage."""
-    return [*stage.asked(Tensorize), *stage.asked(Prefetch)]
+    return [x for x in stage.requests if isinstance(x, Step) and x.needs_its_loops]
 
 
 def element(tensor: Tensor, axes: Sequence[Axis]) -> ir.Expr:

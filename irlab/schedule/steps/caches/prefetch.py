@@ -15,6 +15,7 @@ class Prefetch(Step):
     """In each iteration of `axis`, fetch the part of `tensor` needed `offset` iterations on."""
 
     method = "prefetch"
+    needs_its_loops = True
 
     source: Tensor
     axis: Axis

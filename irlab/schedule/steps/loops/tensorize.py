@@ -17,6 +17,7 @@ class Tensorize(Step):
     """
 
     method = "tensorize"
+    needs_its_loops = True
 
     axis: Axis
     intrin: TensorIntrin
