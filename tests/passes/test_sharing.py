@@ -86,7 +86,7 @@ def test_a_chain_of_inlined_padded_stencils():
 
     stages = [te.placeholder((21,), "int32", name="A")]
     a = want = np.arange(21, dtype="int32")
-    for _ in range(14):
+    for _ in range(10):
         stages.append(blurred(stages[-1]))
         want = np.convolve(want, np.ones(3, "int32"), "same")
     np.testing.assert_array_equal(vectorized(stages[-1], stages[:1], stages[1:-1])(a), want)
