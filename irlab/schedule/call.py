@@ -108,7 +108,7 @@ class Call:
         bound.apply_defaults()
         for name, value in bound.arguments.items():
             value = _plain_value(value)
-            takes_several = self.signature.parameters[name].annotation.startswith("tuple")
+            takes_several = str(self.signature.parameters[name].annotation).startswith("tuple")
             vars(self)[name] = (value,) if takes_several and not isinstance(value, tuple) else value
         vars(self).update(results=results, key=object() if key is None else key)
 

@@ -44,7 +44,7 @@ def _unrolled_size(stmt: ir.Stmt) -> int:
     iterations = _iterations(stmt)
     if iterations is None:
         return 1 + inner
-    size = len(iterations) * inner
+    size = max(iterations.stop - iterations.start, 0) * max(inner, 1)
     if size > limits.MAX_UNROLLED_STATEMENTS:
         raise refusal_at(
             stmt.origin,
