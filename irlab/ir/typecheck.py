@@ -81,6 +81,13 @@ def check_buffer(buffer: Buffer) -> None:
     )
 
 
+def check_argument_shape(array: Buffer) -> None:
+    """NumPy must be able to make such an array."""
+    constants = [n for n in map(as_int, array.extents) if n]
+    fits = min(constants, default=0) >= 0 and math.prod(constants) < 1 << 59
+    require(fits and len(array.extents) <= 32, f"No array can have the shape of {array.name}.")
+
+
 def constant_bytes(buffer: Buffer) -> int | None:
     """The size of an allocation, if that is a constant and no part of it is negative."""
     sizes = [as_int(size) for size in (*buffer.extents, *buffer.element_strides[:1])]

@@ -30,6 +30,7 @@ from irlab.ir.stmt import (
 )
 from irlab.ir.typecheck import (
     check_access,
+    check_argument_shape,
     check_buffer,
     check_node,
     check_type,
@@ -38,7 +39,7 @@ from irlab.ir.typecheck import (
     require_type,
 )
 from irlab.ir.types import BOOL, INDEX
-from irlab.ir.visit import bodies, expressions
+from irlab.ir.visit import bodies, expressions, subexpressions
 from irlab.limits import MAX_LANES
 
 THREADS = (*(f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis in "xyz"), "vthread")
@@ -78,11 +79,15 @@ class _Verifier:
             "vector loop": set(),
             "body": set(),
         }
-        self.in_intrinsic = False
+        self.in_intrinsic = self.has_vector_buffers = False
         self.intrinsics: set[tuple[str, str]] = set()
 
     def function(self, function: Function) -> None:
         self.intrinsics = {(x.name, x.part) for x in function.intrinsics}
+        # A GPU's vectors are cut to a legal width first.
+        self.has_vector_buffers = (
+            "flatten" if function.backend == "cpu" else "legalize"
+        ) in self.done
         self.scope.update(function.params)
         require(len(self.scope) == len(function.params), "A parameter is listed twice.")
         require(self.writable <= self.scope, "Every output must be a parameter.")
@@ -96,6 +101,7 @@ class _Verifier:
         for param in function.params:
             if isinstance(param, Buffer):
                 self.buffer(param)
+                check_argument_shape(param)
         self.body(function.body, "body")
 
     def intrinsic(self, intrinsic: Intrinsic) -> None:
@@ -177,7 +183,8 @@ class _Verifier:
             case Tensorized(name, part):
                 require((name, part) in self.intrinsics, f"There is no intrinsic {name}.{part}.")
             case Evaluate(value):
-                require(value.reads, "This value is computed, but not used.")
+                calls = (isinstance(x, Extern) for x in subexpressions(value, only_reading=True))
+                require(any(calls), "This value is computed, but not used.")
             case _:
                 require(isinstance(stmt, Allocate), "This is not one of the IR's nodes.")
 
@@ -218,8 +225,8 @@ class _Verifier:
         require(stmt.space in get_args(Space), f"{stmt.space!r} is no place for {buffer.name}.")
         require(not self.in_intrinsic, "An intrinsic has no storage but its operands.")
         require(
-            buffer.type.lanes == 1 or (self.flat and place != "vector loop"),
-            f"{buffer.name} cannot hold vectors until it is flat, and outside a vectorized loop.",
+            buffer.type.lanes == 1 or (self.has_vector_buffers and place != "vector loop"),
+            f"{buffer.name} cannot hold vectors at this stage, or inside a vectorized loop.",
         )
         for size in (*buffer.extents, *buffer.element_strides):
             require(

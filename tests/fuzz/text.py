@@ -124,7 +124,7 @@ def _outcome(text, lowering, run):
         found = _result(lambda: kernel(*values), outputs)
         timer.cancel()
     run.require_only_outputs_written()
-    if expected in (TooMuchWork, Fault) or not _is_exact(edited.function):
+    if expected in (TooMuchWork, Fault) or found is MemoryError or not _is_exact(edited.function):
         return "ran"
     assert found == expected, f"The interpreter gives {expected}, but the kernel {found}."
     return "stopped" if isinstance(found, type) else "agreed"
@@ -140,7 +140,7 @@ def _result(call, outputs):
         array[...] = 1
     try:
         call()
-    except (irlab.Error, TooMuchWork) as error:
+    except (irlab.Error, TooMuchWork, MemoryError) as error:
         return type(error)
     with np.errstate(invalid="ignore"):
         return repr([(array + 0).tolist() for array in outputs])

@@ -16,7 +16,7 @@ from irlab.ir.parser.expressions import type_named
 from irlab.ir.parser.operands import Operand
 from irlab.ir.parser.statements import StatementParser, located
 from irlab.ir.stmt import Body, Check, Function, Intrinsic, Let, Stmt
-from irlab.ir.typecheck import require
+from irlab.ir.typecheck import check_argument_shape, require
 from irlab.ir.verify import verify
 
 #: Gives a back end's stages, in order.
@@ -105,6 +105,7 @@ class _FunctionParser(StatementParser):
                 self.type()
                 return scalars[name]
             buffer, factor = self.layout(name, properties)
+            check_argument_shape(buffer)
             self.scope[name] = buffer
             factors.append(factor)
             return buffer

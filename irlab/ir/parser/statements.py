@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, get_args
 
 from irlab.errors import IRError
@@ -34,7 +35,7 @@ from irlab.ir.stmt import (
 )
 from irlab.ir.typecheck import check_buffer, require, require_type
 from irlab.ir.types import BOOL
-from irlab.ir.visit import bodies
+from irlab.ir.visit import bodies, rewrite
 from irlab.limits import MAX_LOOP_DEPTH
 from irlab.recursion import recursive
 
@@ -82,11 +83,12 @@ class StatementParser(ExprParser):
         body: list[Stmt] = []
         while self.continues(indent):
             body += self.statement()
-        # A name or a check serves the tensor that the next statement computes.
-        for position in reversed(range(len(body) - 1)):
-            if not (stmt := body[position]).origin.tensor:
-                tensor = body[position + 1].origin.tensor
-                body[position] = replace(stmt, origin=stmt.origin._replace(tensor=tensor))
+        # What stores nothing, such as a name or a check, serves the tensor that is computed next.
+        tensor = next((x.origin.tensor for x in reversed(body) if x.origin.tensor), "")
+        for position, stmt in reversed(list(enumerate(body))) if tensor else ():
+            if not stmt.origin.tensor:
+                (body[position],) = rewrite((stmt,), partial(_serving, tensor))
+            tensor = body[position].origin.tensor
         return tuple(body)
 
     def continues(self, indent: int) -> bool:
@@ -293,3 +295,7 @@ def located(stmt: Stmt, line: int) -> Stmt:
     elif isinstance(stmt, For | Within):
         role = f"{'loop' if isinstance(stmt, For) else 'range'} {stmt.var.name}"
     return replace(stmt, origin=Origin(tensor, role=role, line=line))
+
+
+def _serving(tensor: str, stmt: Stmt) -> Body:
+    return (replace(stmt, origin=stmt.origin._replace(tensor=tensor)),)

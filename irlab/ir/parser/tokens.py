@@ -11,6 +11,7 @@ from irlab.ir.names import KEYWORDS, PLAIN_NAME, unquoted
 MAX_CHARACTERS = 8_000_000
 MAX_LINES = 100_000
 MAX_BRACKETS = 200
+MAX_TOKENS_IN_A_ROW = 100_000
 _LONGEST_NUMBER = 40
 _LONGEST_SHOWN = 400
 
@@ -18,7 +19,7 @@ _LONGEST_SHOWN = 400
 _INVISIBLE = "\ufeff\u200b"
 _TOKEN = re.compile(
     rf"""[\s{_INVISIBLE}]*(?:
-      (?P<name>{PLAIN_NAME.pattern}|`(?:[^`\\]|\\.)*+`)
+      (?P<name>{PLAIN_NAME.pattern}|`(?:[^`\\]|\\.)++`)
     | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     | (?P<sign>->|:=|//|<<|>>|[-+*/<>=!]=|[-+*/%&|^~<>=()\[\],:.])
     | (?P<string>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")
@@ -26,6 +27,7 @@ _TOKEN = re.compile(
     | (?P<stray>.))""",
     re.VERBOSE,
 )
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _CLOSING = {"(": ")", "[": "]"}
 
 
@@ -87,12 +89,23 @@ class Cursor:
                 break
             token = Token(text if kind == "sign" or text in KEYWORDS else kind, text, number)
             tokens.append(token)
+            if len(tokens) > MAX_TOKENS_IN_A_ROW:
+                problem = f"A statement passes the limit of {MAX_TOKENS_IN_A_ROW} tokens."
+                raise self.error(problem, line=tokens[0].line)
+            if text[0] in "`'\"" and _SURROGATE.search(unquoted(text)):
+                raise self.error("Something in quotes is not valid Unicode.", line=number)
             if kind == "stray":
                 is_quote = text in "`'\""
-                problem = "A quote is never closed." if is_quote else f"{text!r} has no meaning."
+                problem = (
+                    "A quote is empty, or is never closed."
+                    if is_quote
+                    else f"{text!r} has no meaning."
+                )
                 raise self.error(problem, line=number)
             if kind == "number" and len(text) > _LONGEST_NUMBER:
-                raise self.error(f"A number may have {_LONGEST_NUMBER} characters.", line=number)
+                raise self.error(
+                    f"A number passes the limit of {_LONGEST_NUMBER} digits.", line=number
+                )
             if text in _CLOSING:
                 brackets.append(token)
                 if len(brackets) > MAX_BRACKETS:

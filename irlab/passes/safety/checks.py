@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from irlab import ir
 from irlab.arith import Facts
 from irlab.ir import Body, LoopKind, build
+from irlab.ir.canonical import connective
 from irlab.ir.idle import has_output
 from irlab.ir.visit import names_bound
 from irlab.passes.safety.accesses import Accesses
+from irlab.passes.safety.inside import is_padded
 from irlab.passes.safety.knowledge import Known
 from irlab.passes.safety.walking import bound_once, evaluated, filled, where
 from irlab.recursion import recursive
@@ -45,42 +47,44 @@ class _Walker:
         self.is_checking = is_final or not function.flat
         self.scope: set[ir.Var | ir.Buffer] = {*function.params, *names_bound(function.prologue)}
         self.on_demand: set[ir.Buffer] = set()
+        #: Whether the last statement called outside code, which may have written anything.
+        self.called_out = False
         #: The buffers that other threads may be writing, and those that some check relies on.
         self.contended: set[ir.Buffer] = set()
         self.relied_on: set[ir.Var | ir.Buffer] = set()
 
     @recursive
-    def body(self, body: Body, known: Known) -> Body:
+    def body(self, body: Body, known: Known, first_is_checked: bool = False) -> Body:
         accesses, result = self.accesses, list[ir.Stmt]()
         for position, stmt in enumerate(body):
-            reads = list(ir.subexpressions(*evaluated(stmt), only_reading=True))
-            calls_out = any(isinstance(x, ir.Extern) for x in reads)
-            if calls_out or any(
-                isinstance(x, ir.Load) and x.buffer in self.contended for x in reads
-            ):
-                accesses.model.memory_changed()
-            checks = accesses.checks(stmt, known) if self.is_checking else []
-            if self.is_final and isinstance(stmt, ir.Allocate):
-                checks += self._size_checks(stmt, known)
-            self.relied_on.update(*(check.cond.uses for check in checks))
-            unit = body[position:] if isinstance(stmt, ir.Let) else (stmt,)
+            checks = [] if first_is_checked and not position else self._checks(stmt, known)
+            # If a name fails to get its value, so does all that follows it.
+            unit = body[position:] if checks and isinstance(stmt, ir.Let) else (stmt,)
             if checks and (failed := self._failure(unit)):
-                fine = reduce(
-                    lambda a, b: build.select(a, b, build.FALSE), [x.cond for x in checks]
-                )
-                inner = self.body(unit, accesses.assuming(known, fine))
+                fine = reduce(partial(connective, "and"), [check.cond for check in checks])
+                inner = self.body(unit, accesses.assuming(known, fine), first_is_checked=True)
                 result.append(ir.If(fine, inner, failed, origin=stmt.origin))
                 if isinstance(stmt, ir.Let):
                     break
                 continue
             for check in (*checks, stmt):
-                known = (
-                    accesses.assuming(known, check.cond) if isinstance(check, ir.Check) else known
-                )
-            if calls_out:
-                accesses.model.memory_changed()
+                if isinstance(check, ir.Check):
+                    known = accesses.assuming(known, check.cond)
             result += [*checks, *self._statement(stmt, known)]
         return tuple(new for stmt in result for new in (stmt, *self._flags(stmt)))
+
+    def _checks(self, stmt: ir.Stmt, known: Known) -> list[ir.Check]:
+        reads = list(ir.subexpressions(*evaluated(stmt), only_reading=True))
+        calls_out = any(isinstance(x, ir.Extern) for x in reads)
+        is_contended = any(isinstance(x, ir.Load) and x.buffer in self.contended for x in reads)
+        if calls_out or self.called_out or is_contended:
+            self.accesses.model.memory_changed()
+        self.called_out = calls_out
+        checks = self.accesses.checks(stmt, known) if self.is_checking else []
+        if self.is_final and isinstance(stmt, ir.Allocate):
+            checks += self._size_checks(stmt, known)
+        self.relied_on.update(*(check.cond.uses for check in checks))
+        return checks
 
     def _statement(self, stmt: ir.Stmt, known: Known) -> Body:
         accesses = self.accesses
@@ -147,7 +151,7 @@ class _Walker:
     def _size_checks(self, stmt: ir.Allocate, known: Known) -> list[ir.Check]:
         """The heap refuses extents that are too large, but takes padding on trust."""
         extents, strides = stmt.buffer.extents, stmt.buffer.element_strides
-        if strides == build.compact_strides(extents):
+        if not is_padded(stmt.buffer):
             return []
         count = build.binary("*", *(build.cast(x[0], ir.FLOAT64) for x in (extents, strides)))
         cond, message = build.less(count, _MOST_ELEMENTS), f"{where(stmt)} allocates too much."

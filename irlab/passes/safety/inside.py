@@ -47,13 +47,17 @@ def layout_of(extents: Sequence[Expr], strides: Sequence[Expr], stretches: bool)
     return Layout(tuple(axes), stretches)
 
 
+def is_padded(buffer: ir.Buffer) -> bool:
+    """Whether its allocation may have another size than the product of its extents."""
+    return linear(build.element_count(buffer)).key() != linear(build.product(buffer.extents)).key()
+
+
 def scratch_layout(buffer: ir.Buffer) -> tuple[Layout, Expr]:
     """All that was allocated, padding included; and the condition under which anything was."""
     extents, strides = buffer.extents, buffer.element_strides
-    if strides == build.compact_strides(extents):
-        return layout_of(extents, strides, False), build.all_of(
-            build.at_most(0, n) for n in extents
-        )
+    if not is_padded(buffer):
+        layout = layout_of(extents, build.compact_strides(extents), False)
+        return layout, build.all_of(build.at_most(0, n) for n in extents)
     rows = Axis(extents[0], strides[0]), Axis(strides[0], build.ONE)
     return Layout(rows), build.all_of(build.less(0, n) for n in extents)
 
@@ -81,14 +85,13 @@ def by_terms(layout: Layout, offset: Expr) -> Iterator[Expr]:
 def at_run_time(layout: Layout, offset: Expr) -> Expr:
     """The condition to check, if none can be proved."""
     strides = [axis.stride for axis in layout.axes]
-    if layout.is_dense_from(0):
-        return next(by_terms(layout, offset))
+    usual = next(by_terms(layout, offset), build.FALSE)
     # Where each term has one of the strides as a factor, it is plain which indices were meant.
     form, symbols = linear(offset), {x for x in strides if isinstance(x, ir.Var)}
     is_plain = not form.constant and all(symbols.intersection(factors(x)) for x in form.terms)
-    if is_plain and len(symbols) == len(strides):
-        return next(by_terms(layout, offset))
-    return _by_division(layout, offset)
+    if layout.is_dense_from(0) or (is_plain and len(symbols) == len(strides)):
+        return usual
+    return build.any_of([usual, _by_division(layout, offset)])
 
 
 def _by_division(layout: Layout, offset: Expr) -> Expr:
