@@ -10,19 +10,24 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from functools import partial, wraps
 from typing import ParamSpec, TypeVar
+
+from irlab.threads import in_own_thread
 
 _Args = ParamSpec("_Args")
 _Result = TypeVar("_Result")
 
 #: Python also counts calls through C, such as `map`, so a stack is left well short of the limit.
 _FRAMES_PER_STACK = 400
+#: Far more than any legal program needs. Endless recursion must not take all the memory.
+_MOST_STACKS = 250
 #: Ordinary programs nest less than this, and never pay for a look at the stack.
 _SHALLOW = 24
 #: Calls in progress, in all threads together. So it is never less than any one thread's.
 _nesting = 0
+#: For each thread that waits on this one, whether it has stopped waiting.
 _abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 
 
@@ -58,23 +63,12 @@ def _stack_is_full() -> bool:
 
 
 def _on_new_stack(work: Callable[[], _Result]) -> _Result:
-    results: list[_Result] = []
-    errors: list[BaseException] = []
+    if len(_abandoned.get()) >= _MOST_STACKS:
+        raise RecursionError("maximum recursion depth exceeded")
     abandoned = threading.Event()
-
-    def run() -> None:
-        _abandoned.set((*_abandoned.get(), abandoned))
-        try:
-            results.append(work())
-        except BaseException as error:
-            errors.append(error)
-
-    thread = threading.Thread(target=copy_context().run, args=(run,), daemon=True)
+    token = _abandoned.set((*_abandoned.get(), abandoned))
     try:
-        thread.start()
-        thread.join()
+        return in_own_thread(work)
     finally:
         abandoned.set()  # Ctrl-C reaches only the waiting thread
-    if errors:
-        raise errors.pop()
-    return results[0]
+        _abandoned.reset(token)

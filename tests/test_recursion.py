@@ -22,6 +22,11 @@ def test_any_depth_leaves_the_limit_alone():
     assert descend(5 * limit, sys.getrecursionlimit) == limit
 
 
+def test_endless_recursion_is_still_an_error():
+    with pytest.raises(RecursionError):
+        descend(-1, int)
+
+
 def test_shallow_calls_stay_in_their_thread():
     assert descend(20, threading.get_ident) == threading.get_ident()
 

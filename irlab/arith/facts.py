@@ -59,10 +59,6 @@ class Facts:
             self._extended[cond] = self._with_rows(rows)
         return self._extended.get(cond, self)
 
-    def forget_extensions(self) -> None:
-        """Free the memos of the facts that were made from these."""
-        self._extended = {}
-
     def _with_rows(self, rows: list[Linear]) -> Facts:
         facts = Facts()
         facts._bounds, facts._rows = dict(self._bounds), self._rows

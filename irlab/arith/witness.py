@@ -12,7 +12,7 @@ from random import Random
 
 from irlab.arith.linear import Linear
 from irlab.arith.ranges import Range
-from irlab.ir import Expr, Var
+from irlab.ir import Expr, Type, Var
 from irlab.ir.evaluate import evaluate
 
 _ATTEMPTS = 16
@@ -27,7 +27,7 @@ def has_witness(rows: Sequence[Linear], range_of: Callable[[Expr], Range]) -> bo
     deciding: dict[Var, list[Linear]] = {}
     for row in rows:
         used = {name for atom in row.terms for name in atom.uses}
-        names = [name for name in used if isinstance(name, Var) and name.type.is_integer]
+        names = [name for name in used if isinstance(name, Var) and _is_whole(name.type)]
         if len(names) < len(used) or not names or any(map(_is_opaque, row.terms)):
             return False
         deciding |= {name: [] for name in names if name not in deciding}
@@ -35,6 +35,10 @@ def has_witness(rows: Sequence[Linear], range_of: Callable[[Expr], Range]) -> bo
     choices = [(var, range_of(var), deciding[var]) for var in sorted(deciding, key=_age)]
     rng = Random(0)
     return any(_attempt(choices, rows[0], rng) for _ in range(_ATTEMPTS))
+
+
+def _is_whole(type: Type) -> bool:
+    return type.is_integer and type.lanes == 1
 
 
 def _is_opaque(atom: Expr) -> bool:

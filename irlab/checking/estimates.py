@@ -10,6 +10,7 @@ This is a second statement of the edge values, on purpose: it shares nothing wit
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
@@ -252,9 +253,8 @@ def _lost_if_fused(x: Array, y: Array, product: Array) -> Array | None:
 
 
 def _erf(x: Array) -> Array:
-    from scipy.special import erf
-
-    return erf(x)
+    """NumPy has none."""
+    return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
 
 
 _EXACT_FUNCTIONS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "trunc": np.trunc}

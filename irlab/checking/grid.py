@@ -13,7 +13,8 @@ from irlab.checking import estimates
 from irlab.checking.estimates import Array, Estimate, unsure_where, worst
 from irlab.checking.unheld import Unheld
 from irlab.errors import BoundsError, DefinitionError, TargetError
-from irlab.ir.visit import needed_either_way, node_count, subexpressions
+from irlab.ir.sharing import always_evaluated
+from irlab.ir.visit import node_count, subexpressions
 from irlab.recursion import recursive
 
 #: A failure is one number: which read it was, above the index that was out of range.
@@ -123,9 +124,9 @@ class Grid:
         raise DefinitionError(f"{self.reader} cannot be checked: it uses `{expr}`.")
 
     def _choose_before_calling(self, choice: ir.Select) -> Estimate:
-        test = self.evaluate(choice.cond)
-        for part in needed_either_way(choice):
+        for part in always_evaluated(choice, self._known):
             self.evaluate(part)
+        test = self.evaluate(choice.cond)
         sides = self.where(test.value), self.where(~test.value)
         for side in sides:
             side._known.update(self._known)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from irlab import ir
 from irlab.errors import BoundsError, Error
-from irlab.runtime.arrays import without_repeats as without_repeats
+from irlab.runtime.arrays import without_repeats
 
 #: Allocations are aligned to a cache line, and to more if their buffer says so.
 _ALIGNMENT = 64

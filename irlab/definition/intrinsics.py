@@ -16,7 +16,8 @@ from irlab.definition.ir_builder import as_body
 from irlab.definition.tensor import ComputeOp, Tensor
 from irlab.errors import BoundsError, DefinitionError
 from irlab.ir import build
-from irlab.ir.visit import certain_parts, expressions, needed_either_way
+from irlab.ir.sharing import always_evaluated
+from irlab.ir.visit import expressions
 from irlab.recursion import recursive
 
 
@@ -113,17 +114,15 @@ class _AccessChecker:
     @recursive
     def expr(self, root: ir.Expr, facts: Facts, proved: Set[ir.Expr] = frozenset()) -> None:
         """`proved` has the parts that were proved in range with fewer facts than these."""
-        parts = [part for part in certain_parts(root) if part.reads and part not in proved]
+        parts = [] if root in proved else [*always_evaluated(root, proved), root]
         proved = {*proved, *parts}
-        for part in parts:  # which grows on the way
+        for part in parts:
             match part:
                 case ir.Load(buffer, indices):
                     self.access(buffer, indices, facts, writes=False)
                 case ir.Address(buffer, _, mode):
                     self.access(buffer, (), facts, writes="w" in mode)
                 case ir.Select(cond, then, otherwise):
-                    parts += (new := [x for x in needed_either_way(part) if x not in proved])
-                    proved.update(new)
                     self.expr(then, facts.assuming(cond), proved)
                     self.expr(otherwise, facts.assuming(build.negate(cond)), proved)
 

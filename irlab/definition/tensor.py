@@ -124,7 +124,7 @@ class Tensor(Shaped, Displayed):
 
     def __reduce__(self) -> tuple[Any, ...]:
         blank = ancestors_first(self, lambda x: x.op.input_tensors, _blank, type(self))
-        return *blank, vars(self)
+        return *blank, dict(vars(self))
 
     __hash__ = object.__hash__
 
@@ -251,6 +251,9 @@ class Operation:
     def output(self, position: int) -> Tensor:
         """The tensor it makes at `position`."""
         return self.outputs[position]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))  # a copy, since pickling its outputs caches their inputs in it
 
     def __repr__(self) -> str:
         return f"{self.name}.op"

@@ -1,14 +1,17 @@
 """A random case: a script that defines a computation, schedules it, and verifies it."""
 
 import random
+from operator import attrgetter
 
 import irlab
+from irlab.search.moves import next_steps
 from irlab.targets import get_target
 from tests.fuzz.definitions import Definition, tuple_of
 from tests.fuzz.intrinsics import tensorized_definition
 
 HEADER = """\
 from irlab import te
+from tests.fuzz.definitions import iterate
 from tests.fuzz.harness import verify
 from tests.fuzz.intrinsics import intrinsic
 from tests.fuzz.reducers import argmax, horner, own_max, own_sum, parity, product
@@ -22,10 +25,11 @@ class Case:
     """Each line is run as it is written, since the next step depends on what the last one made.
 
     A step that is refused is left out. Any other exception leaves its line in `script`.
+    With `externs`, it may call outside code.
     """
 
-    def __init__(self, seed):
-        self.seed, self.rng = seed, random.Random(seed)
+    def __init__(self, seed, externs=False):
+        self.seed, self.rng, self.externs = seed, random.Random(seed), externs
         self.lines, self.names = [], {}
         #: The variable of each stage's tensors, by the first one's key.
         self.variables = {}
@@ -52,9 +56,9 @@ class Case:
         """Write and run all but the last line, and return that."""
         rng, steps = self.rng, []
         if rng.random() < 0.05:
-            self.definition, steps = tensorized_definition(rng)
+            self.definition, steps = tensorized_definition(rng, self.externs)
         else:
-            self.definition = Definition(rng)
+            self.definition = Definition(rng, self.externs)
         definition = self.definition
         for line in [HEADER, *definition.lines]:
             self.emit(line)
@@ -92,6 +96,8 @@ class Case:
         plan += [(marking, rng.randint(1, 1 + stages))]
         plan += [(placing, rng.randint(0, 1 + stages + plan[0][1]))]
         actions = [rng.choice(kind) for kind, count in plan for _ in range(count)]
+        for _ in range(rng.choice([0, 0, 0, 0, 1, 2])):
+            actions.insert(rng.randint(0, len(actions)), self.move)
         if light or rng.random() < 0.15:
             rng.shuffle(actions)
         for action in actions[: rng.randint(0, 2)] if light else actions:
@@ -149,6 +155,29 @@ class Case:
         if tail in ("round_up", "shift") and not may_overrun and self.rng.random() < 0.8:
             tail = "auto"
         return "" if tail == "auto" else f', tail="{tail}"'
+
+    def move(self, stage):
+        """A step that proposes itself, so that a new kind is tried without a method here."""
+        by_kind = {}
+        for step in next_steps(self.s._state, stage._current, get_target("x86-avx2")):
+            by_kind.setdefault(type(step), []).append(step)
+        if by_kind:
+            step = self.rng.choice(self.rng.choice(list(by_kind.values())))
+            made = [x for x in step.results if isinstance(x, irlab.te.Tensor)]
+            line = step.call(self.handle)
+            self.adding(line.removeprefix("s."), len(made)) if made else self.step(line)
+
+    def handle(self, wanted):
+        """Python for a tensor or an axis."""
+        if wanted.key in self.variables:
+            return self.variable(wanted)
+        return next(
+            f"{self.text(stage)}.{field}[{position}]"
+            for stage in self.s.stages
+            for field in ("leaf_iter_vars", "op.axis")
+            for position, axis in enumerate(attrgetter(field)(stage))
+            if axis.key == wanted.key
+        )
 
     def cache_read(self, stage):
         if stage.op.input_tensors:
@@ -284,7 +313,8 @@ class Case:
         ]
         if form < 0.8:
             return None
-        return f'te.decl_buffer({tensor.name}.shape, "{tensor.dtype}"{rng.choice(options)})'
+        option = options[-1] if form > 0.96 else rng.choice(options)
+        return f'te.decl_buffer({tensor.name}.shape, "{tensor.dtype}"{option})'
 
     def verification(self):
         rng, definition = self.rng, self.definition

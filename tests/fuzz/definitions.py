@@ -6,6 +6,8 @@ Consumers are made first: each picks its indices, and the tensor that it reads i
 import math
 from dataclasses import dataclass
 
+from tests.fuzz.externs import SIGNATURES
+
 AWKWARD = [0, 1, 1, 2, 3, 3, 4, 5, 5, 6, 7, 7, 8, 9, 11, 12, 13, 15, 16, 17, 23, 31, 33, 49]
 FLOATS = ["float32"] * 6 + ["float64", "float16"]
 INTEGERS = ["int32"] * 4 + ["int8", "int16", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -35,9 +37,17 @@ def tuple_of(parts):
     return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
 
 
+def iterate(function, value, rounds):
+    for _ in range(rounds):
+        value = function(value)
+    return value
+
+
 class Definition:
-    def __init__(self, rng):
+    def __init__(self, rng, externs=False):
         self.rng = rng
+        self.calls_out = rng.random() < 0.12 and externs
+        self.shares, self.mixes = rng.random() < 0.2, rng.random() < 0.25
         self.lines, self.inputs, self.computed, self.scalars = [], [], [], []
         #: For inputs used as indices: "index" or "offsets", and the extent that they lead into.
         self.positions = {}
@@ -53,7 +63,8 @@ class Definition:
         self.lines += [f'{x} = te.{rng.choice(["var", "size_var"])}("{x}")' for x in symbols]
         self.extents = symbols * 2 + [str(rng.choice(AWKWARD)) for _ in range(3)]
         self.stages_left = rng.choice([1, 1, 2, 2, 2, 3, 3, 4])
-        self.outputs = [self.compute(self.shape(), self.dtype)]
+        make = self.diamond if rng.random() < 0.12 else self.compute
+        self.outputs = [make(self.shape(), self.dtype)]
         if rng.random() < 0.08:
             self.outputs.append(self.compute(self.shape(), self.dtype))
         if symbols and rng.random() < 0.2:
@@ -100,14 +111,33 @@ class Definition:
             self.positions[tensor.name] = positions
         return tensor
 
-    def compute(self, shape, dtype):
+    def diamond(self, shape, dtype):
+        """One tensor, two or three that read it, and one that reads those."""
+        rng, self.stages_left = self.rng, self.stages_left // 2
+        top = self.compute(shape, self.type_beside(dtype))
+        sides = [self.compute(shape, self.type_beside(dtype), [top]) for _ in range(2)]
+        return self.compute(shape, dtype, sides + [top] * (rng.random() < 0.3))
+
+    def type_beside(self, dtype):
+        is_other = self.mixes and self.rng.random() < 0.6
+        return self.rng.choice(FLOATS + INTEGERS + ["bool"]) if is_other else dtype
+
+    def joined(self, axes, dtype, term, sources):
+        """`term`, combined with an element of each of `sources`."""
+        for tensor in sources:
+            op = self.rng.choice("&|^" if dtype == "bool" else "++-*")
+            term = f"({term} {op} {self.load(axes, dtype, tensor)})"
+        return term
+
+    def compute(self, shape, dtype, sources=()):
         self.stages_left -= 1
         axes = [Axis(name, extent) for name, extent in zip("ijlp", shape, strict=False)]
         tensors, setup = [Tensor(self.fresh("T"), shape, dtype)], []
         if self.rng.random() < 0.42 and self.largest(shape) * 2 <= MOST_POINTS:
-            body = self.reduction(axes, tensors, setup)
+            body = self.reduction(axes, tensors, setup, sources)
         else:
-            body = self.value(axes, dtype, self.rng.choice([0, 1, 1, 2, 2, 3]), reads=True)
+            depth = self.rng.choice([0, 1] if sources else [0, 1, 1, 2, 2, 3])
+            body = self.joined(axes, dtype, self.value(axes, dtype, depth, not sources), sources)
             if self.rng.random() < 0.05:
                 tensors.append(Tensor(self.fresh("T"), shape, dtype))
                 body = f"({body}, {self.value(axes, dtype, 1, reads=True)})"
@@ -126,7 +156,7 @@ class Definition:
         self.domains.append(shape)
         return tensors[0]
 
-    def reduction(self, axes, tensors, setup):
+    def reduction(self, axes, tensors, setup, sources):
         rng, dtype, axes = self.rng, tensors[0].dtype, list(axes)
         names = ["k", "r"][: rng.choice([1, 1, 1, 2])]
         for name in names:
@@ -137,6 +167,7 @@ class Definition:
         term = self.value(axes, dtype, rng.choice([0, 0, 1, 1, 2]), reads=True)
         if rng.random() < 0.3 and dtype != "bool":
             term = f"{self.load(axes, dtype)} * {self.load(axes, dtype)}"
+        term = self.joined(axes, dtype, term, sources)
         over = f"axis=[{', '.join(names)}]"
         if rng.random() < 0.15:
             over += f", where={self.condition(axes, 1)}"
@@ -177,6 +208,15 @@ class Definition:
             )
         form, a = rng.random(), lambda: self.value(axes, dtype, depth - 1, reads)
         b = lambda: self.value(axes, dtype, depth - rng.choice([1, 2]))  # noqa: E731
+        if self.calls_out and rng.random() < 0.4:
+            return self.call(axes, dtype, depth, reads)
+        if self.shares and rng.random() < 0.4:
+            return self.shared(axes, dtype, a())
+        if self.mixes and dtype != "bool" and rng.random() < 0.2:
+            other = rng.choice([x for x in FLOATS + INTEGERS if x != "uint64"])
+            if dtype != "uint64":  # which has no type in common with a signed integer
+                mixed = f"{a()} {rng.choice('+-*')} {self.value(axes, other, depth - 1, True)}"
+                return f'({mixed}).astype("{dtype}")'
         if form < 0.12:
             return f"te.if_then_else({self.condition(axes, depth - 1)}, {a()}, {b()})"
         if form < 0.22:
@@ -200,6 +240,35 @@ class Definition:
             return f"({a()} {rng.choice(['/', '/', '/', '//', '%', '**'])} {b()})"
         return f"te.{rng.choice(FUNCTIONS)}({a()})"
 
+    def call(self, axes, dtype, depth, reads):
+        name = self.rng.choice(list(SIGNATURES))
+        result, types, _ = SIGNATURES[name]
+        args = ", ".join(self.value(axes, type, depth - 1, reads) for type in types)
+        text = f'te.call_extern("{result}", "{name}", {args})'
+        if name == "only_even":
+            guarded = 'te.if_then_else(v % 2 == 0, te.call_extern("int32", "only_even", v), v)'
+            text = f"(lambda v: {guarded})({args})"
+        return f'{text}.astype("{dtype}")'
+
+    def shared(self, axes, dtype, start):
+        """Rounds that each use the last one's value twice or more."""
+        rng, other = self.rng, self.value(axes, dtype, 0)
+        first, second = (rng.choice("&|^" if dtype == "bool" else "+-*") for _ in range(2))
+        first = "+" if dtype in FLOATS and first == "*" else first  # squares would overflow
+        own_test = "v" if dtype == "bool" else f"v < {rng.randrange(4)}"
+        test = rng.choice([own_test, self.condition(axes, 0)])
+        formula = rng.choice(
+            [
+                f"v {first} (v {second} {other})",
+                f"te.max(v, {other}) {first} v",
+                f"te.if_then_else({test}, v {first} {other}, v {second} v)",
+                f"te.if_then_else({test}, v, {other}) {first} v",
+                f"te.if_then_else({test}, v, {other}) {first} "
+                f"te.if_then_else({self.condition(axes, 0)}, {other}, v)",
+            ]
+        )
+        return f"iterate(lambda v: {formula}, {start}, {rng.choice([1, 1, 2, 2, 3, 4, 9, 14])})"
+
     def leaf(self, axes, dtype):
         rng, form = self.rng, self.rng.random()
         if form < 0.3 and axes:
@@ -219,6 +288,9 @@ class Definition:
         rng = self.rng
         i, j, c = rng.choice(axes), rng.choice(axes), rng.choice([1, 2, 3, 4, 5, 8])
         a, b = i.name, j.name
+        if self.shares and rng.random() < 0.15:
+            formula = rng.choice(["q + q // 2 - 1", f"q % 3 + q // 2 + {b}", f"te.min(q, {c}) - q"])
+            return f"iterate(lambda q: {formula}, {a}, {rng.choice([1, 2, 3, 9])})"
         return rng.choice(
             [
                 *(a, a, f"{a} + {c}", f"{a} - {c}", f"{a} - {b}", f"{a} * {c} + {b}"),
@@ -243,18 +315,18 @@ class Definition:
             return f"te.isnan({self.load(axes, dtype)})"
         return f"({self.load(axes, dtype)} {relation} {self.value(axes, dtype, 0)})"
 
-    def load(self, axes, dtype):
+    def load(self, axes, dtype, tensor=None):
         rng, guards = self.rng, []
         known = [t for t in self.inputs + self.computed * 4 if t.name not in self.positions]
-        if known and rng.random() < (0.3 if self.stages_left > 0 else 0.6):
-            tensor = rng.choice(known)
+        if tensor or (known and rng.random() < (0.3 if self.stages_left > 0 else 0.6)):
+            tensor = tensor or rng.choice(known)
             indices = [self.index_into(axes, extent, guards) for extent in tensor.shape]
         else:
             indices, shape = self.fitted_indices(axes, guards)
             make = (
                 self.compute if self.stages_left > 0 and rng.random() < 0.85 else self.placeholder
             )
-            tensor = make(shape, dtype)
+            tensor = make(shape, self.type_beside(dtype))
         text = f"{tensor.name}[{', '.join(indices) or '()'}]"
         text += f'.astype("{dtype}")' * (tensor.dtype != dtype)
         if guards and rng.random() < 0.98:  # the rest should meet a BoundsError

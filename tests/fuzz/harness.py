@@ -2,12 +2,13 @@
 
 import random
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 import irlab
 from irlab import ir
+from irlab.backends.cpu.loader.externs import extern_caller
 from irlab.checking import reference, shaking
 from irlab.checking.comparison import compare, wrong_everywhere
 from irlab.checking.interpreter import TooMuchWork, interpret
@@ -17,11 +18,17 @@ from irlab.definition.tensor import ComputeOp, Tensor, producers_first
 from irlab.driver.kernel import compile_lowering
 from irlab.ir.evaluate import evaluate
 from irlab.runtime.arguments import bind
+from tests.fuzz import text
+from tests.fuzz.externs import EXTERNS, call_in_python
+from tests.fuzz.features import features
 from tests.fuzz.fenced import Fence
 
 #: A schedule that recomputes more than this is run as a kernel only.
 BUDGET = 100_000
+#: The share of cases whose listings are parsed back, built again, and damaged.
+ROUND_TRIPS, REBUILDS, EDITS = 1, 0.06, 0.15
 EDGE_FLOATS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 3e9, -3e9, 1e30, 1e-40, 0.5, 2.5, 65504, 255.9]
+CALL_NATIVELY = extern_caller(EXTERNS)
 
 
 class Disagreement(AssertionError):
@@ -83,6 +90,12 @@ class Run:
         self.outputs = [x for x in args if isinstance(x, Tensor) and isinstance(x.op, ComputeOp)]
         self.stretched = [tensor for tensor, buffer in binds.items() if buffer.broadcast]
         self.fences, self.values, self.inputs = {}, [], {}
+        #: The sizes that a call tells the kernel, whichever extents are stretched.
+        self.told = {node_of(x) for x in args if not isinstance(x, Tensor)}
+        self.told.update(
+            *(x.extents for x in args if isinstance(x, Tensor) and x not in self.stretched)
+        )
+        self.stretches, self.last_right = False, None
         style = self.rng.choice(["whole", "whole", "any", "any", "edges"])
         for position, arg in enumerate(args):
             if not isinstance(arg, Tensor):
@@ -100,16 +113,21 @@ class Run:
             if arg not in self.outputs:
                 self.inputs[arg] = array.copy()
         self.expected = self.evaluate(self.outputs)
-        if self.expected is not None:
-            # `check` measures allowances only when it has to. Here they always have to hold.
-            start = partial(self.evaluation, self.outputs)
-            self.measured = [
-                replace(x, proved=None) for x in shaking.tightened(start, self.expected)
-            ]
+        self.wrong = list(map(wrong_everywhere, self.expected or ()))
+
+    @cached_property
+    def measured(self):
+        """`check` measures allowances only when it has to. Here they always have to hold."""
+        start = partial(self.evaluation, self.outputs)
+        return [replace(x, proved=None) for x in shaking.tightened(start, self.expected)]
 
     def place(self, tensor, buffer):
         rng = self.rng
         shape = [evaluate(extent, self.symbols) for extent in tensor.extents]
+        for axis, extent in enumerate(tensor.extents if tensor in self.stretched else ()):
+            if extent.uses <= self.told and rng.random() < 0.6:
+                self.stretches |= shape[axis] > 1
+                shape[axis] = 1
         strides = None
         if buffer is None:
             any_view = not all(isinstance(extent, int) for extent in tensor.shape)
@@ -127,7 +145,9 @@ class Run:
         )
 
     def evaluation(self, tensors):
-        return reference.Evaluation(tensors, self.inputs, self.symbols, stretched=self.stretched)
+        return reference.Evaluation(
+            tensors, self.inputs, self.symbols, call_in_python, self.stretched
+        )
 
     def evaluate(self, tensors):
         try:
@@ -143,8 +163,8 @@ class Run:
 
     def judge(self, stage, call, must_check):
         """`must_check` says that a `Check` has to catch a bad index before the access does."""
-        for tensor, expected in zip(self.outputs, self.expected or (), strict=False):
-            self.fences[tensor].array[...] = wrong_everywhere(expected)
+        for tensor, wrong in zip(self.outputs, self.wrong, strict=False):
+            self.fences[tensor].array[...] = wrong
         try:
             call(*self.values)
         except irlab.BoundsError as error:
@@ -157,9 +177,17 @@ class Run:
         else:
             if self.expected is None:
                 raise Disagreement(f"{stage}: no BoundsError", "The definition reads out of range.")
-            for tensor, expected in zip(self.outputs, self.measured, strict=True):
-                if mismatch := compare(tensor.name, self.fences[tensor].array, expected).mismatch:
+            self.compare(stage)
+
+    def compare(self, stage):
+        """Bits that are the reference's, or were found right before, need no allowance."""
+        arrays = [self.fences[tensor].array for tensor in self.outputs]
+        bits = [array.tobytes() for array in arrays]
+        if bits not in (self.last_right, [x.values.tobytes() for x in self.expected]):
+            for tensor, array, expected in zip(self.outputs, arrays, self.measured, strict=True):
+                if mismatch := compare(tensor.name, array, expected).mismatch:
                     raise Disagreement(f"{stage}: wrong result", mismatch)
+            self.last_right = bits
 
     def require_only_outputs_written(self):
         for tensor, memory in self.fences.items():
@@ -171,7 +199,7 @@ class Run:
 
 
 def run_snapshot(function, *values):
-    interpret(function, bind(function, values).values, budget=BUDGET)
+    interpret(function, bind(function, values).values, CALL_NATIVELY, BUDGET)
 
 
 def distinct_snapshots(lowering):
@@ -191,19 +219,21 @@ def explained(lowering, rng):
     # A fix may change a split, and with it which terms go to which slot of a partial result.
     if not fixes or any(isinstance(x, Tensor) and ".rf" in x.name for x in lowering.args):
         return lowering
-    options = {name: getattr(lowering, name) for name in ("binds", "target", "checked")}
+    options = {name: getattr(lowering, name) for name in ("binds", "target", "checked", "externs")}
     return irlab.lower(rng.choice(fixes).apply(), lowering.args, **options)
 
 
 def verify(s, args, seed=0, runs=({},), binds=None, positions=None, target="host", checked=True):
-    """Return "ok", or why `lower` refused; raise if anything is wrong.
+    """Return "ok" and what the case had in it, or why `lower` refused. Raise if it is wrong.
 
     `runs` has the sizes for each call, and `positions` describes the inputs used as indices.
     """
     binds = binds or {}
     calls = (Run(args, binds, positions or {}, x, seed * 8 + at) for at, x in enumerate(runs))
     try:
-        lowering = irlab.lower(s, args, binds=binds, target=target, checked=checked)
+        lowering = irlab.lower(
+            s, args, binds=binds, target=target, checked=checked, externs=EXTERNS
+        )
     except irlab.ScheduleError as error:
         return f"refused: {error}"
     except irlab.BoundsError as error:
@@ -212,7 +242,16 @@ def verify(s, args, seed=0, runs=({},), binds=None, positions=None, target="host
         raise Disagreement("lower: needless BoundsError", str(error)) from error
     if seed % 8 == 0:
         lowering = explained(lowering, random.Random(seed))
-    kernel, snapshots = compile_lowering(lowering), list(distinct_snapshots(lowering))
+    covered, rng = features(lowering), random.Random(seed)
+    try:
+        kernel, snapshots = compile_lowering(lowering), list(distinct_snapshots(lowering))
+    except irlab.TargetError as error:
+        if "heavily shared value" in covered and "code would be too long" in str(error):
+            return f"refused: {error}"  # the one limit that only code generation knows of
+        raise
+    if rng.random() < ROUND_TRIPS:
+        text.round_trip(lowering)
+        covered.add("round trip")
     for position, run in enumerate(calls):
         if not checked and run.has_a_bad_element():
             continue
@@ -224,4 +263,10 @@ def verify(s, args, seed=0, runs=({},), binds=None, positions=None, target="host
             pass
         run.judge("kernel", kernel, True)
         run.require_only_outputs_written()
-    return "ok"
+        covered.update(["stretched extent"] * run.stretches)
+        if position == 0 and rng.random() < REBUILDS:
+            run.judge("text", text.rebuilt(lowering, rng), True)
+            covered.add("built from text")
+        if position == 0 and rng.random() < EDITS:
+            covered.add(f"edit {text.survives_an_edit(lowering, run, rng)}")
+    return f"ok: {', '.join(sorted(covered))}"

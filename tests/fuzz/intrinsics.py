@@ -6,7 +6,7 @@ from irlab import te
 from tests.fuzz.definitions import Tensor
 
 
-def intrinsic(dtype, rows, columns, depth, vectors, parts, strided):
+def intrinsic(dtype, rows, columns, depth, vectors, parts, strided, calls_out=False):
     """A `rows` by `columns` tile of `a @ b` if `depth` is given, and else of `a + b`."""
     if depth:
         a, b = (
@@ -23,6 +23,14 @@ def intrinsic(dtype, rows, columns, depth, vectors, parts, strided):
 
     def code(ins, outs):
         (x, y), (z,) = ins, outs
+
+        if calls_out:
+            ib = te.ir_builder.create()
+            with ib.for_range(0, rows, "i") as i:
+                modes = (z, "w"), (x, "r"), (y, "r")
+                row = [side.access_ptr(mode, offset=i * side.strides[0]) for side, mode in modes]
+                ib.emit(te.call_extern("int32", "add_row", *row, columns))
+            return ib.get()
 
         def part(reset, update):
             ib = te.ir_builder.create()
@@ -45,10 +53,12 @@ def intrinsic(dtype, rows, columns, depth, vectors, parts, strided):
     return te.decl_tensor_intrin(c.op, code, binds=binds)
 
 
-def tensorized_definition(rng):
+def tensorized_definition(rng, externs=False):
     """A definition, and the steps that tensorize it. Some do not match, and must be refused."""
     dtype = rng.choice(["float32", "float32", "int32", "int8", "float64"])
     tile = [rng.randint(1, 3), rng.choice([2, 3, 4, 8]), rng.choice([0, 1, 2, 3])]
+    if calls_out := rng.random() < 0.2 and externs:
+        dtype, tile[2] = "int32", 0
     n, m, depth = (size * rng.randint(1, 3) + (rng.random() < 0.08) for size in tile)
     shapes = [(n, depth), (depth, m)] if tile[2] else [(n, m), (n, m)]
     op = rng.choice(["*" if tile[2] else "+"] * 15 + ["-"])
@@ -67,7 +77,7 @@ def tensorized_definition(rng):
     if tile[2]:
         outer = rng.choice(["io, jo, ko", "io, ko, jo", "ko, io, jo"])
         steps += [f"ko, ki = s[T].split(k, {tile[2]})", f"s[T].reorder({outer}, ii, ji, ki)"]
-    options = f"{rng.random() < 0.5}, {rng.random() < 0.9}, {rng.random() < 0.9}"
+    options = f"{rng.random() < 0.5}, {rng.random() < 0.9}, {rng.random() < 0.9}, {calls_out}"
     steps.append(
         f's[T].tensorize(ii, intrinsic("{dtype}", {tile[0]}, {tile[1]}, {tile[2]}, {options}))'
     )

@@ -2,12 +2,13 @@
 
 import argparse
 import gc
+import json
 import multiprocessing
 import re
 import signal
 import time
 import traceback
-from collections import Counter
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class Result(NamedTuple):
     kind: str
     detail: str
     script: str
+    #: Of CPU time.
+    seconds: float = 0
 
     @property
     def failed(self):
@@ -31,7 +34,7 @@ class Result(NamedTuple):
 
 def run_here(job, announce=lambda script: None):
     """Run a seed's case, or a script."""
-    case = Case(job)
+    case = Case(job, externs=True)
     try:
         if isinstance(job, str):
             case.lines = [last := job.rstrip()]
@@ -55,7 +58,9 @@ def serve(pipe):
     gc.freeze()
     gc.set_threshold(50_000)
     while True:
-        pipe.send(run_here(pipe.recv(), pipe.send))
+        job, start = pipe.recv(), time.process_time()
+        result = run_here(job, pipe.send)
+        pipe.send(result._replace(seconds=time.process_time() - start))
 
 
 def _cause(exit_code):
@@ -112,31 +117,83 @@ def gist(refusal):
     return re.sub(r"\b\w*\d[\w.]*|\b[ijlpkr]\b[\w.]*|`.*?`", "_", refusal.split("): ")[-1])[:110]
 
 
-def main():
+@dataclass
+class Progress:
+    """All that a run has found so far. It is saved as JSON."""
+
+    first: int
+    done: int = 0
+    seconds: float = 0
+    kinds: dict = field(default_factory=dict)
+    #: How many of the cases that ran had each feature.
+    features: dict = field(default_factory=dict)
+    #: For each sort of refusal, how many there were and the first.
+    refusals: dict = field(default_factory=dict)
+    failed_seeds: list = field(default_factory=list)
+
+    def add(self, seed, result):
+        self.done, self.seconds = self.done + 1, self.seconds + result.seconds
+        self.kinds[result.kind] = self.kinds.get(result.kind, 0) + 1
+        if result.failed:
+            self.failed_seeds.append(seed)
+        elif result.kind == "refused":
+            entry = self.refusals.setdefault(
+                gist(result.detail), [0, f"seed {seed}: {result.detail}"]
+            )
+            entry[0] += 1
+        else:
+            for feature in filter(None, result.detail.split(", ")):
+                self.features[feature] = self.features.get(feature, 0) + 1
+
+    def save(self, path):
+        """A run that is killed meanwhile leaves the last whole file."""
+        draft = path.with_name(path.name + ".part")
+        draft.write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
+        draft.replace(path)
+
+    def __str__(self):
+        rate = self.done / max(self.seconds, 1e-9)
+        return f"{self.done} cases, {rate:.1f} per CPU-second: {self.kinds}"
+
+
+def report_failure(seed, result, folder):
+    heading = f"seed {seed}: {result.kind}"
+    comment = "".join(f"# {line}\n" for line in [heading, *result.detail.splitlines()])
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"seed_{seed}.py").write_text(comment + result.script, encoding="utf-8")
+    print(heading if folder else comment + result.script, flush=True)
+
+
+def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("--cases", type=int, default=20_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--out", type=Path, help="write each failure's script here, not to stdout")
+    parser.add_argument(
+        "--progress", type=Path, help="save progress in this file, or go on from it"
+    )
     parser.add_argument("--refusals", action="store_true", help="count the reasons for refusal")
-    options = parser.parse_args()
-    worker, kinds, refusals, started = Worker(), Counter(), {}, time.monotonic()
-    for done, seed in enumerate(range(options.first, options.first + options.cases), 1):
+    options = parser.parse_args(arguments)
+    worker, progress, end = Worker(), Progress(options.first), options.first + options.cases
+    if options.progress and options.progress.exists():
+        progress = Progress(**json.loads(options.progress.read_text(encoding="utf-8")))
+        if progress.first != options.first:
+            parser.error(f"{options.progress} is of a run with --first {progress.first}")
+    for seed in range(options.first + progress.done, end):
         result = worker.run(seed)
-        kinds[result.kind] += 1
+        progress.add(seed, result)
         if result.failed:
-            if kinds[result.kind] <= 3 and result.kind != "hang":
-                result = worker.reduced(result)
-            heading = f"seed {seed}: {result.kind}"
-            comment = "".join(f"# {line}\n" for line in [heading, *result.detail.splitlines()])
-            if options.out:
-                options.out.mkdir(parents=True, exist_ok=True)
-                (options.out / f"seed_{seed}.py").write_text(comment + result.script)
-            print(heading if options.out else comment + result.script, flush=True)
-        elif result.kind == "refused":
-            refusals.setdefault(gist(result.detail), []).append(f"seed {seed}: {result.detail}")
-        if done % 1000 == 0 or done == options.cases:
-            print(f"{done} cases in {time.monotonic() - started:.0f} s: {dict(kinds)}", flush=True)
+            is_worth_reducing = progress.kinds[result.kind] <= 3 and result.kind != "hang"
+            report_failure(
+                seed, worker.reduced(result) if is_worth_reducing else result, options.out
+            )
+        if options.progress and (progress.done % 50 == 0 or seed + 1 == end):
+            progress.save(options.progress)
+        if progress.done % 1000 == 0:
+            print(progress, flush=True)
     worker.close()
-    for alike in sorted(refusals.values(), key=len, reverse=True) if options.refusals else ():
-        print(f"{len(alike):6} like {alike[0]}")
-    return int(bool(kinds.keys() - {"ok", "refused"}))
+    print(f"{progress}\nFeatures: {dict(sorted(progress.features.items()))}")
+    for count, example in sorted(progress.refusals.values(), reverse=True) * options.refusals:
+        print(f"{count:6} like {example}")
+    return int(bool(progress.failed_seeds))

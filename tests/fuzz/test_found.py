@@ -36,7 +36,7 @@ def test_a_partial_reductions_leftover_loads_no_inner_range():
 def test_a_total_is_not_loaded_for_a_row_that_a_tail_skips():
     s, A, out, _ = row_reduction(te.sum, (17, 17), "int32")
     s[out].split(s[out].split(out.op.axis[0], factor=8, tail="peel")[1], nparts=3)
-    assert verify(s, [A, out]) == "ok"
+    assert verify(s, [A, out]).startswith("ok")
 
 
 @pytest.mark.parametrize(("wide", "narrow"), [("int64", "int32"), ("int32", "int8")])
@@ -118,8 +118,7 @@ def test_rounding_up_the_inner_half_of_a_shifted_split():
     out = te.compute((2,), lambda i: mid[i], name="out")
     s = te.create_schedule(out.op)
     s[mid].split(s[mid].split(mid.op.axis[0], nparts=8, tail="shift")[1], 7, tail="round_up")
-    outcome = verify(s, [A, out])
-    assert outcome == "ok" or "round_up" in outcome
+    assert verify(s, [A, out]).startswith("ok")
 
 
 def test_the_partial_result_of_a_backward_range_is_empty():

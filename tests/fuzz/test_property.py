@@ -1,10 +1,17 @@
 """A short run of the property test, and proof that it notices what it is there to notice."""
 
+import json
+from collections import Counter
+
 import pytest
 
-from tests.fuzz.runner import Worker
+from irlab.schedule.front import STEP_KINDS
+from tests.fuzz.runner import Worker, main
 
-BATCHES, CASES_PER_BATCH = 4, 80
+CASES = 320
+FEATURES = ["diamond", "mixed types", "shared value", "heavily shared value", "stretched extent"]
+FEATURES += ["extern text", "extern ctypes", "extern intrinsic"]
+FEATURES += [f"step {kind.method}" for kind in STEP_KINDS if kind.method != "add_pass"]
 
 
 @pytest.fixture(scope="module")
@@ -14,13 +21,14 @@ def worker():
     worker.close()
 
 
-@pytest.mark.parametrize("batch", range(BATCHES))
-def test_random_schedules_are_right_or_refused(worker, batch):
-    seeds = range(batch * CASES_PER_BATCH, (batch + 1) * CASES_PER_BATCH)
-    results = [worker.run(seed) for seed in seeds]
+def test_random_schedules_are_right_or_refused_and_cover_every_feature(worker):
+    results = [worker.run(seed) for seed in range(CASES)]
     for result in results:
         assert not result.failed, f"{result.kind}\n{result.detail}\n{result.script}"
-    assert sum(result.kind == "ok" for result in results) > 0.7 * len(results)
+    ran = [result for result in results if result.kind == "ok"]
+    assert len(ran) > 0.7 * CASES
+    counts = Counter(feature for result in ran for feature in result.detail.split(", "))
+    assert [feature for feature in FEATURES if counts[feature] < 3] == []
 
 
 SABOTAGE = """
@@ -53,3 +61,12 @@ with mock.patch.object(harness, "compile_lowering", lambda lowering: kernel):
 )
 def test_a_faulty_kernel_is_caught(worker, fault, kind):
     assert worker.run(SABOTAGE.format(fault=fault)).kind.startswith(tuple(kind.split("|")))
+
+
+def test_a_run_goes_on_from_its_saved_progress(tmp_path, capsys):
+    options = ["--first", "7", "--progress", str(saved := tmp_path / "progress.json")]
+    assert main([*options, "--cases", "2"]) == 0
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"failed_seeds": [8]}))
+    assert main([*options, "--cases", "3"]) == 1
+    assert sum(json.loads(saved.read_text())["kinds"].values()) == 3
+    assert "3 cases" in capsys.readouterr().out
