@@ -193,6 +193,7 @@ def test_messages_layouts_and_labels_survive():
         with pytest.raises(original.type, match=re.escape(str(original.value))):
             again.run(*values)
     np.testing.assert_array_equal(again.run(a[:, :1], good), a[good][:, [0] * 4])
+    assert str(irlab.parse(str(low).replace(" ", "\xa0"))) == str(low)
     (folded,) = [line for line in listing(low.function) if line.folded]
     assert folded.text.endswith(folded.folded) and "check the arrays" in folded.folded
 

@@ -226,6 +226,19 @@ def test_text_that_was_not_changed_gets_no_checks(name):
         assert counts[0] == counts[1]
 
 
+def test_a_load_that_many_conditions_share_gets_one_check():
+    step = "x := if_then_else(i > {0} % 5, x + 1, 2) * if_then_else(i < 6, x - {0}, 3) / 99"
+    rounds = "; >".join(map(step.format, range(40)))
+    body = "for i in range({}):; >x := A[i + 5]; >" + rounds + "; >B[i] = x"
+    a, picks = np.arange(16, dtype="float32"), np.zeros(4, "int64")
+    right = body.replace("A[i + 5]", "if_then_else(i < 11, A[i + 5], 0)").format(16)
+    wanted = irlab.parse(text_of(right)).run(a, picks)
+    np.testing.assert_allclose(called(right), wanted, rtol=1e-4)
+    np.testing.assert_allclose(called(body.format(11))[:11], wanted[:11], rtol=1e-4)
+    with pytest.raises(irlab.BoundsError, match="reads an array"):
+        called(body.format(12))
+
+
 def test_making_safe_text_safe_changes_nothing():
     body = "T = stack(int32[4]); B[ramp(T[0], 1, 8)] = if_then_else(A[0] > 0, A[I[0]], 1)"
     once = str(irlab.lower(irlab.parse(text_of(body))))

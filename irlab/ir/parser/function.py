@@ -175,7 +175,7 @@ class _FunctionParser(StatementParser):
     def _intrinsic(self) -> Intrinsic:
         cursor, self.flat = self.cursor, False
         name, part = self.intrinsic_part()
-        params, factors, outputs = self._signature(("label", "offset_factor"))
+        params, factors, outputs = self._signature(("offset_factor",))
         operands = [param for param in params if isinstance(param, Buffer)]
         inputs = tuple(operand for operand in operands if operand not in outputs)
         require(operands == [*inputs, *outputs], "An intrinsic lists its inputs, then its outputs.")

@@ -73,7 +73,8 @@ class Cursor:
         for number, line in self._unread:
             if not tokens:
                 self.indent = _indentation(line)
-            self._scan(line, number, tokens, brackets)
+            # A listing escapes a no-break space, so even in quotes a bare one came from pasting.
+            self._scan(line.replace("\xa0", " "), number, tokens, brackets)
             if tokens and not brackets:
                 self.tokens, self.position = [*tokens, Token("end", "", number)], 0
                 return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial
 
 from irlab import ir
 from irlab.arith import linear
@@ -14,16 +14,12 @@ from irlab.ir.canonical import Canonical
 from irlab.passes.safety import inside
 from irlab.passes.safety.knowledge import Known
 from irlab.passes.safety.model import Model, any_lane
+from irlab.passes.safety.paths import Need, Place, needs_of_reads
 from irlab.passes.safety.walking import evaluated, unsafe, where
-
-#: A condition, and the end of a sentence on what is wrong if it fails.
-_Need = tuple[Expr, tuple[str | Expr, ...]]
-_Place = Load | ir.Address
 
 _CACHE_LINE = 64
 #: A vector this short is checked a lane at a time, which every back end can do.
 _FEW_LANES = 4
-_MOST_PATHS = 200_000
 
 
 class Accesses:
@@ -75,7 +71,7 @@ class Accesses:
 
     def checks(self, stmt: ir.Stmt, known: Known) -> list[ir.Check]:
         """They come in the order of evaluation, so that each one's own loads have been checked."""
-        needs = list(self._needs_of_reads(stmt, known))
+        needs = self._needs_of_reads(stmt, known)
         if isinstance(stmt, ir.Store):
             needs += self._needs(Load(stmt.buffer, stmt.indices, stmt.mask), known, "writes")
             needs += self._alignment(stmt, known) if stmt.streaming else ()
@@ -85,44 +81,13 @@ class Accesses:
             if not self.proves(known, cond)
         ]
 
-    def _needs_of_reads(self, stmt: ir.Stmt, known: Known) -> Iterator[_Need]:
-        """A load under if_then_else is checked for each way of getting to it."""
-        doubtful: set[Expr] = set()
-        for expr in ir.subexpressions(*evaluated(stmt), only_reading=True):
-            if not doubtful.isdisjoint(expr.children) or (
-                isinstance(expr, _Place) and any(self._needs(expr, known, "reads"))
-            ):
-                doubtful.add(expr)
+    def _needs_of_reads(self, stmt: ir.Stmt, known: Known) -> list[Need]:
+        own = ir.expressions(stmt)
         # A message is worked out only if its check fails.
-        own, stack = ir.expressions(stmt), list[tuple[Expr, tuple[Expr, ...], Known, bool]]()
-        for root in reversed([x for x in evaluated(stmt) if x in doubtful]):
-            conds: tuple[Expr, ...] = () if root in own else (build.negate(own[0]),)
-            stack.append((root, conds, reduce(self.assuming, conds, known), False))
-        seen: set[tuple[Expr, tuple[Expr, ...]]] = set()
-        while stack:
-            expr, conds, there, operands_done = stack.pop()
-            if operands_done and isinstance(expr, _Place):
-                for cond, message in self._needs(expr, there, "reads"):
-                    yield (
-                        reduce(lambda b, a: build.select(a, b, build.TRUE), conds[::-1], cond),
-                        message,
-                    )
-            if any((expr, conds[:n]) in seen for n in range(len(conds) + 1)):
-                continue
-            seen.add((expr, conds))
-            if len(seen) > _MOST_PATHS:
-                raise unsafe(stmt, "there are too many ways through its conditions to check.")
-            stack.append((expr, conds, there, True))
-            when: list[Expr | None] = [None] * len(expr.children)
-            if isinstance(expr, ir.Select) and expr.cond.type.lanes == 1:
-                when[1:] = expr.cond, build.negate(expr.cond)
-            for child, test in reversed(list(zip(expr.children, when, strict=True))):
-                if child in doubtful and test:
-                    stack.append((child, (*conds, test), self.assuming(there, test), False))
-                elif child in doubtful:
-                    stack.append((child, conds, there, False))
+        roots = [(x, () if x in own else (build.negate(own[0]),)) for x in evaluated(stmt)]
+        return needs_of_reads(roots, known, self.assuming, partial(self._needs, verb="reads"))
 
-    def _needs(self, place: _Place, known: Known, verb: str) -> Iterator[_Need]:
+    def _needs(self, place: Place, known: Known, verb: str) -> Iterator[Need]:
         """What is still to be checked of one access."""
         buffer, name = place.buffer, place.buffer.name
         if isinstance(place, ir.Address):
@@ -148,7 +113,7 @@ class Accesses:
 
     def _offset_needs(
         self, buffer: ir.Buffer, index: Expr, mask: Expr | None, known: Known, verb: str
-    ) -> Iterator[_Need]:
+    ) -> Iterator[Need]:
         count = index.type.lanes
         if mask is not None and count == 1 < mask.type.lanes:
             mask = None
@@ -185,7 +150,7 @@ class Accesses:
                     strides[axis] = value
         return inside.layout_of(buffer.extents, strides, buffer.broadcast), build.TRUE
 
-    def _alignment(self, store: ir.Store, known: Known) -> Iterator[_Need]:
+    def _alignment(self, store: ir.Store, known: Known) -> Iterator[Need]:
         """A streaming store faults unless it is aligned."""
         buffer, type, index = store.buffer, store.value.type, store.indices[-1:]
         if not self.function.flat or type.lanes == 1:
