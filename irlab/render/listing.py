@@ -78,17 +78,17 @@ def changes(old: Sequence[Line], new: Sequence[Line]) -> tuple[set[int], dict[in
     A line that only moved in or out is no change.
     """
     before, after = ([x.text.replace(x.stamp, "") for x in side] for side in (old, new))
-    if max(len(before), len(after)) > _LONGEST_DIFF:
-        known = set(before)
-        return {n for n, text in enumerate(after, 1) if text not in known}, {}
+    blocks = [(0, len(before), 0, len(after))]
+    if max(len(before), len(after)) <= _LONGEST_DIFF:
+        opcodes = difflib.SequenceMatcher(None, before, after).get_opcodes()
+        blocks = [opcode[1:] for opcode in opcodes if opcode[0] != "equal"]
     added: set[int] = set()
     removed: dict[int, list[int]] = {}
-    for kind, i, i_end, j, j_end in difflib.SequenceMatcher(
-        None, before, after, False
-    ).get_opcodes():
-        if kind != "equal":
-            added.update(range(j + 1, j_end + 1))
-            removed[j + 1] = list(range(i + 1, i_end + 1))
+    for i, i_end, j, j_end in blocks:
+        # To stay quick, difflib does not line up a long listing's commonest lines.
+        both = set(before[i:i_end]) & set(after[j:j_end])
+        added.update(n + 1 for n in range(j, j_end) if after[n] not in both)
+        removed[j + 1] = [n + 1 for n in range(i, i_end) if before[n] not in both]
     return added, removed
 
 

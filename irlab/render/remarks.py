@@ -23,8 +23,9 @@ WARNINGS = (
     "recomputed",
     "cached",
 )
-#: Each fix is tried by lowering again, so a static page has those of only so many remarks.
-_MOST_FIXED_UNASKED = 6
+#: Each fix is tried by lowering again, so a static page has those of only so many remarks,
+#: and of fewer if together they would mean lowering more than so many lines.
+_MOST_FIXED_UNASKED, _MOST_LINES = 6, 1000
 
 
 def standing(subject: Subject, stage: str = "") -> dict[int, Remark]:
@@ -56,7 +57,8 @@ def open_remark(subject: Subject, controls: Controls) -> int | None:
 def _fixed_unasked(subject: Subject) -> set[int]:
     remarks = subject.lowering.remarks
     ranked = dict.fromkeys([*warnings(subject), *range(len(remarks))])
-    return set([n for n in ranked if remarks[n]._repairs][:_MOST_FIXED_UNASKED])
+    most = min(_MOST_FIXED_UNASKED, _MOST_LINES // len(subject.lines(subject.last_stage)))
+    return set([n for n in ranked if remarks[n]._repairs][:most])
 
 
 def headline(remark: Remark) -> str:

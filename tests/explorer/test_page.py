@@ -3,6 +3,7 @@
 import io
 import random
 import zipfile
+from itertools import chain
 
 import pytest
 
@@ -10,6 +11,7 @@ import irlab
 from irlab import gallery, te
 from irlab.explorer import widget
 from irlab.explorer.session import session
+from irlab.ir.listing import Line
 from irlab.render import listing
 from tests.explorer.user import User, doubled, exploring, exploring_example, finish, statuses
 
@@ -215,3 +217,12 @@ def test_an_unscheduled_kernel_that_is_too_slow_gives_a_lower_bound(monkeypatch)
     s = te.create_schedule(C.op)
     s[B].compute_at(s[C], C.op.axis[0])
     assert exploring(s, [A, C]).text(".speed-up .value").startswith("over ")
+
+
+@pytest.mark.parametrize("loops", [3, 200, 2000])
+def test_lines_that_recur_are_no_change_however_long_the_listing(loops):
+    def lines(store):
+        return [Line(0, x) for n in range(loops) for x in ("for i in range(8):", store.format(n))]
+
+    added, removed = listing.changes(lines("T{}[i, 0] = 1"), lines("T{}[i] = 1"))
+    assert sorted(added) == [*chain(*removed.values())] == list(range(2, 2 * loops + 1, 2))
