@@ -57,7 +57,7 @@ def test_the_graphs_show_the_dataflow_the_loops_and_the_inferred_extents():
     }
     assert {"X", "flat", "acc", "Y", "at Y, r"} < labels["dataflow"]
     assert drawn["dataflow"].dot.count("->") == 6
-    assert "if likely(j.outer*8 + j.inner < 49)" in labels["loops"]
+    assert "if likely(j.outer*8 + j.inner < 49, tail='guard')" in labels["loops"]
     assert {"j < 49", "split by 8", "j.outer < 7", "vectorized"} < labels["axes"]
 
 
