@@ -20,7 +20,7 @@ AS_ON_BINDER = """
 import os, sys
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-sys.modules.update(dict.fromkeys(["wgpu", "dask", "distributed"]))
+sys.modules.update(dict.fromkeys(["wgpu", "dask", "distributed", "scipy"]))
 """
 #: Run after it.
 WITHIN_BINDERS_LIMITS = r"""

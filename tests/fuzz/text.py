@@ -113,6 +113,8 @@ def _outcome(text, lowering, run):
         values = bind(edited.function, run.values).values
     except irlab.Error:
         return "refused"
+    if any(isinstance(x, ir.Address) for x in _nodes(edited.function)):
+        return "built"  # how far outside code goes from its pointers is not irlab's to know
     outputs = [run.fences[tensor].array for tensor in run.outputs]
     expected = _result(lambda: _interpret(edited, values), outputs)
     assert expected is not StrayAccess, "An access was neither proved nor checked."
@@ -148,9 +150,13 @@ def _result(call, outputs):
 
 def _is_exact(function):
     """Whether it has nothing that a kernel may round otherwise than the interpreter does."""
-    roots = [root for stmt in ir.statements(function.body) for root in ir.expressions(stmt)]
     return not any(
         isinstance(x, ir.Call | ir.Horizontal) or getattr(x, "op", "") in ("*", "/")
-        for x in ir.subexpressions(*roots)
+        for x in _nodes(function)
         if x.type.is_float
     )
+
+
+def _nodes(function):
+    roots = [root for stmt in ir.statements(function.body) for root in ir.expressions(stmt)]
+    return ir.subexpressions(*roots)
