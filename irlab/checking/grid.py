@@ -14,7 +14,7 @@ from irlab.checking.estimates import Array, Estimate, unsure_where, worst
 from irlab.checking.unheld import Unheld
 from irlab.errors import BoundsError, DefinitionError, TargetError
 from irlab.ir.sharing import always_evaluated
-from irlab.ir.visit import node_count, subexpressions
+from irlab.ir.visit import node_count
 from irlab.recursion import recursive
 
 #: A failure is one number: which read it was, above the index that was out of range.
@@ -35,7 +35,7 @@ class World:
 
     symbols: dict[ir.Var, Estimate]
     call_extern: Callable[[ir.Extern, list[object]], object] | None
-    #: The inputs on which an extent of 1 takes any index.
+    #: The inputs whose extents of 1 stretch to what is declared or, if that is 1, to any index.
     stretched: frozenset[ir.Buffer]
     on_gpu: bool
     tensors: dict[ir.Buffer, Estimate] = field(default_factory=dict)
@@ -44,6 +44,15 @@ class World:
     #: Whether to pretend that no error can tip a comparison, or a rounding to a whole number.
     ignores_jumps: bool = False
     _reads: list[tuple[str, str, int, tuple[int, ...]]] = field(default_factory=list)
+    _calls_out: dict[ir.Expr, bool] = field(default_factory=dict)
+
+    @recursive
+    def calls_out(self, expr: ir.Expr) -> bool:
+        """Whether there is outside code anywhere in `expr`."""
+        if expr.reads and expr not in self._calls_out:
+            is_call = isinstance(expr, ir.Extern)
+            self._calls_out[expr] = is_call or any(map(self.calls_out, expr.children))
+        return expr.reads and self._calls_out[expr]
 
     def failure_code(
         self, reader: str, tensor: str, axis: int, shape: tuple[int, ...], index: Array
@@ -96,7 +105,7 @@ class Grid:
                 return self.variables[expr] if expr in self.variables else self.world.symbols[expr]
             case ir.Const(value, type):
                 return Estimate(dtype_of(type).type(value))
-            case ir.Select() if self.world.call_extern and _calls_out(expr):
+            case ir.Select() if self.world.calls_out(expr):
                 return self._choose_before_calling(expr)
             case ir.Select(cond, then, otherwise) if self.world.ignores_jumps and self._joins(expr):
                 return estimates.select(
@@ -148,14 +157,15 @@ class Grid:
     def _load(self, buffer: ir.Buffer, indices: list[Estimate]) -> Estimate:
         held = self.world.tensors.get(buffer)
         shape = self.world.unheld[buffer][0].shape if held is None else held.value.shape
-        failure, inside = None, []
+        failure, inside, stretches = None, [], buffer in self.world.stretched
         for axis, (index, extent) in enumerate(zip(indices, shape, strict=True)):
-            outside = (index.value < 0) | (index.value >= extent)
-            if not outside.any():
+            declared = self.evaluate(buffer.extents[axis]).value if stretches else extent
+            if not ((index.value < 0) | (index.value >= min(extent, declared))).any():
                 inside.append(index.value)
                 continue
             inside.append(np.clip(index.value, 0, max(extent - 1, 0)))
-            if not (extent == 1 and buffer in self.world.stretched):
+            outside = (index.value < 0) | (index.value >= declared)
+            if outside.any() and not (declared == 1 and stretches):
                 code = self.world.failure_code(self.reader, buffer.name, axis, shape, index.value)
                 failure = worst(failure, np.where(outside, code, 0))
         if 0 in shape:
@@ -182,7 +192,3 @@ class Grid:
             result[point] = self.world.call_extern(call, [x[point].item() for x in arguments])
         doubt = worst(*(operand.error for operand in operands))
         return Estimate(result, None if doubt is None else unsure_where(doubt > 0), failure)
-
-
-def _calls_out(expr: ir.Expr) -> bool:
-    return expr.reads and any(isinstance(part, ir.Extern) for part in subexpressions(expr))

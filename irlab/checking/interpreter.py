@@ -129,7 +129,10 @@ class _Interpreter(Environment):
         for param in self.function.params:
             if isinstance(param, ir.Buffer) and param.element_strides and not self.flat:
                 strides = tuple(self.expr(stride)(self.frame) for stride in param.element_strides)
-                self.frame[self.scope[param]].strides = strides
+                memory = self.frame[self.scope[param]]
+                memory.strides = strides
+                if param.broadcast:  # it has stretched to these
+                    memory.extents = tuple(self.expr(x)(self.frame) for x in param.extents)
 
     @recursive
     def body(self, body: ir.Body) -> Action:

@@ -17,9 +17,12 @@ from irlab.checking import estimates, folds
 from irlab.checking.estimates import Array, Estimate
 from irlab.checking.grid import Grid, World, dtype_of
 from irlab.checking.unheld import SPARSE, Box, Unheld
+from irlab.definition.axes import Axis
 from irlab.definition.tensor import ComputeOp, Limit, Operation, Tensor, producers_first
+from irlab.errors import DefinitionError
+from irlab.ir import build
 from irlab.ir.expr import Number
-from irlab.ir.visit import subexpressions
+from irlab.ir.visit import subexpressions, substitute, substitution
 
 #: No temporary array has many more elements than this.
 BLOCK = 1 << 20
@@ -27,6 +30,8 @@ BLOCK = 1 << 20
 _FEW_PRODUCTS = 1 << 12
 #: A larger intermediate is not stored: a schedule may never hold all of it.
 _MOST_HELD = 1 << 24
+#: Each axis takes a dimension of an array, and NumPy has no more than this.
+_MOST_AXES = 64
 
 #: Called before each block. It may raise, to stop an evaluation that nobody waits for any more.
 before_block: ContextVar[Callable[[], None]] = ContextVar("before_block", default=lambda: None)
@@ -63,7 +68,7 @@ class Evaluation:
     """One pass through a definition, from `inputs`, which need not be placeholders.
 
     A read out of range raises `BoundsError` only if an output needs it. In the `stretched` inputs
-    an extent of 1 takes any index. `on_gpu` allows for Vulkan's coarser arithmetic.
+    an extent of 1 stretches. `on_gpu` allows for Vulkan's coarser arithmetic.
     """
 
     def __init__(
@@ -90,7 +95,7 @@ class Evaluation:
         """From the outputs back, count how much of each tensor is read, and choose what to hold."""
         reads: dict[Operation, float] = {tensor.op: math.inf for tensor in self._outputs}
         wanted = set(reads)
-        for op in reversed(producers_first(reads)):
+        for op in reversed(producers_first(reads, self.world.tensors)):
             if not isinstance(op, ComputeOp) or op not in reads:
                 continue
             compute = _Compute(self.world, op)
@@ -159,11 +164,29 @@ class _Compute:
         self.world, self.op = world, op
         self.axes = [axis.node for axis in (*op.axis, *op.reduce_axis)]
         self.sizes = Grid(world, op.name, {})
+        if len(self.axes) > _MOST_AXES // 2 and not op.limits:  # some functions take only half
+            self._drop_unit_axes()
         self.shape = tuple(max(int(self.sizes.evaluate(axis.stop).value), 0) for axis in op.axis)
         self.size = math.prod(self.shape)
         lengths = [self._fixed_length(d) for d in range(len(op.axis), len(self.axes))]
         #: How many terms an element has: infinity if that differs between elements.
         self.terms = math.prod(math.inf if n is None else max(n, 1) for n in lengths)
+
+    def _drop_unit_axes(self) -> None:
+        """A nest this deep can only end if most of its loops run once."""
+        op, values, kept = self.op, dict[ir.Var, ir.Expr](), []
+        for axis in op.reduce_axis:
+            start, stop = (substitute(end, values) for end in (axis.start, axis.stop))
+            length = build.sub(stop, start)
+            if length.uses.isdisjoint(self.axes) and self.sizes.evaluate(length).value == 1:
+                values[axis.node] = start
+            else:
+                kept.append(Axis(axis.node, start, stop, is_reduction=True))
+        self.axes, fixed = [axis.node for axis in (*op.axis, *kept)], substitution(values)
+        if len(self.axes) > _MOST_AXES:
+            raise DefinitionError(f"{op.name} cannot be checked: it has over {_MOST_AXES} axes.")
+        terms = tuple(map(fixed, op.values))
+        self.op = replace(op, values=terms, where=fixed(op.where), reduce_axis=tuple(kept))
 
     def within(self, region: Box) -> list[Estimate]:
         return self._assembled(region, self._grid, scattered=False)

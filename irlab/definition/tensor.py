@@ -6,7 +6,7 @@ import inspect
 import math
 import numbers
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -306,8 +306,8 @@ class ComputeOp(Operation):
         return list(self._inputs)
 
 
-def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
-    """`outputs` and every operation they depend on, each after those it reads."""
+def producers_first(outputs: Iterable[Operation], given: Container[Any] = ()) -> list[Operation]:
+    """`outputs` and all that they need to go on from `given`, each after those it reads."""
     ordered: dict[Operation, None] = {}
     stack = [(op, False) for op in reversed(list(outputs))]
     while stack:
@@ -316,7 +316,7 @@ def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
             ordered.setdefault(op)
         elif op not in ordered:
             stack.append((op, True))
-            stack.extend((tensor.op, False) for tensor in reversed(op.input_tensors))
+            stack.extend((x.op, False) for x in reversed(op.input_tensors) if x not in given)
     return list(ordered)
 
 

@@ -19,6 +19,7 @@ from irlab.ir.visit import subexpressions
 from irlab.runtime.arrays import Array
 
 _FEWEST_LAYERS = 3
+_MANY_SOURCES = 16
 #: The root mean square of a layer's sums. Much more would make a net of `tanh` chaotic.
 _LAYER_SIZE = 0.5
 #: Large biases would drown out what the earlier layers computed, and their mistakes with it.
@@ -46,7 +47,8 @@ def balance(outputs: Sequence[Tensor], arrays: Mapping[Tensor, Array], start: Ev
         if op not in held or held[op].size > 4 * BLOCK:
             continue
         sources = [_sources(tensor, known) for tensor in op.input_tensors]
-        size = _root_mean_square(sums := start(op.outputs, known).run()[0].values)
+        needed = {tensor: known[tensor] for found in sources for tensor in found}
+        size = _root_mean_square(sums := start(op.outputs, needed).run()[0].values)
         if 0 < size < np.inf:
             for shared in sizes.keys() & {found[0] for found in sources if len(found) == 1}:
                 sizes[shared].append(size)
@@ -54,9 +56,14 @@ def balance(outputs: Sequence[Tensor], arrays: Mapping[Tensor, Array], start: Ev
             if fresh := [found[0] for found in sources if found and unused.issuperset(found)]:
                 weights = max(reversed(fresh), key=lambda x: (readers[x], arrays[x].size))
                 arrays[weights][...] *= _LAYER_SIZE / size
-                sums, sizes[weights] = start(op.outputs, known).run()[0].values, [_LAYER_SIZE]
+                sums, sizes[weights] = start(op.outputs, needed).run()[0].values, [_LAYER_SIZE]
         known[op.outputs[0]] = sums
         unused.difference_update(*sources)
+        # Skip connections lead back through every layer, so now and then their sum is kept.
+        for tensor, found in zip(op.input_tensors, sources, strict=True):
+            for kept in [tensor, *tensor.op.input_tensors] if len(found) > _MANY_SOURCES else ():
+                if kept.op in held and kept not in known:
+                    known[kept] = start([kept], needed).run()[0].values
     # Weights that many layers share are corrected for how those layers grew, on average.
     for weights, (first, *later) in sizes.items():
         if later:

@@ -127,3 +127,16 @@ def test_the_partial_result_of_a_backward_range_is_empty():
     out = te.compute((), lambda: te.sum(A[k], axis=k), name="out")
     s = te.create_schedule(out.op)
     agree(s, [A, s.rfactor(out, k), out], [numbers(1)], [], 0)
+
+
+def test_an_extent_stretches_to_what_is_declared_and_no_further():
+    A, at = te.placeholder((4,), name="A"), te.placeholder((2,), "int32", name="at")
+    out = te.compute((2,), lambda i: A[at[i]], name="out")
+    s, binds = te.create_schedule(out), {A: te.decl_buffer((4,), buffer_type="auto_broadcast")}
+    assert irlab.check(s, [A, at, out], inputs=[numbers(1), np.int32([3, 0])], binds=binds).ok
+    inputs = [numbers(1), np.int32([4, 0])]
+    with pytest.raises(irlab.BoundsError, match="A at index 4"):
+        irlab.check(s, [A, at, out], inputs=inputs, binds=binds)
+    for snapshot in irlab.lower(s, [A, at, out], binds=binds).snapshots.values():
+        with pytest.raises(irlab.BoundsError):
+            snapshot.run(*inputs)
