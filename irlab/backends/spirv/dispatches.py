@@ -9,7 +9,7 @@ from functools import cached_property
 from irlab import ir
 from irlab.arith import Facts, simplify
 from irlab.arith.prologue import prologue_facts
-from irlab.backends.spirv.threads import cannot
+from irlab.backends.spirv.threads import MOST_THREADS, cannot
 from irlab.ir import Body, Expr, build
 from irlab.ir.access import index_pattern
 from irlab.ir.visit import bodies, expressions, loads, names_used, statements
@@ -43,7 +43,8 @@ class Dispatch:
     @cached_property
     def threads(self) -> tuple[int, ...]:
         """The size of a block."""
-        return tuple(max(build.as_int(self._extent(f"threadIdx.{x}")) or 1, 1) for x in AXES)
+        extents = [build.as_int(self._extent(f"threadIdx.{axis}")) or 1 for axis in AXES]
+        return tuple(min(max(extent, 1), MOST_THREADS) for extent in extents)
 
     @cached_property
     def blocks(self) -> tuple[Expr, ...]:
