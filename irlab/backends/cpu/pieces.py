@@ -6,38 +6,15 @@ LLVM passes a `<49 x float>` from one basic block to the next as 49 scalars. Cut
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 
 from irlab import ir
-from irlab.ir.access import index_pattern
 from irlab.ir.build import ONE, add, broadcast, mul
 from irlab.ir.evaluate import evaluate
 from irlab.ir.expr import Number
-from irlab.ir.visit import expressions, is_larger, subexpressions
+from irlab.ir.visit import is_larger
 from irlab.recursion import recursive
 from irlab.targets import Target
-
-#: LLVM takes seconds over a longer vector than this, if all its pieces are written out.
-_MOST_UNROLLED_LANES = 256
-
-
-def is_worth_rolling(store: ir.Store, registers: Set[ir.Buffer]) -> bool:
-    """Whether `store` is very wide, and can be made a piece at a time by a loop."""
-    if store.indices[0].type.lanes <= _MOST_UNROLLED_LANES:
-        return False
-    own = ir.Load(store.buffer, store.indices, store.mask)
-    if not registers.isdisjoint(own.uses | store.value.uses):  # they need constant indices
-        return False
-
-    def is_lane_by_lane(expr: ir.Expr) -> bool:
-        if isinstance(expr, ir.Load) and expr.buffer is store.buffer:
-            # Otherwise a piece could read what an earlier one has written.
-            return expr is own and index_pattern(own.indices[0]) == "contiguous"
-        if isinstance(expr, ir.Var | ir.Spread):
-            return expr.type.lanes == 1
-        return not isinstance(expr, ir.Extern | ir.Shuffle | ir.Horizontal)
-
-    return all(map(is_lane_by_lane, subexpressions(*expressions(store))))
 
 
 def spans(count: int, widest: int, first: int = 0) -> Iterator[tuple[int, int]]:
@@ -72,7 +49,7 @@ class Cutter:
     def lanes(self, expr: ir.Expr, first: ir.Expr | int, count: int) -> ir.Expr:
         """The `count` lanes of `expr` from `first` on. A scalar operand stays as it is.
 
-        `first` may be a variable, if the expression is part of a store that `is_worth_rolling`.
+        `first` may be a variable, if the expression has no named or shuffled vector in it.
         """
         if expr.type.lanes in (1, count):
             return expr

@@ -10,15 +10,14 @@ from irlab.backends.cpu import platform
 from irlab.backends.cpu.abi import FAILURE_SLOT, NUMBERS_SLOT, STOP_SLOT, Status
 from irlab.backends.cpu.casts import cast
 from irlab.backends.cpu.code import LIKELY, Code, Value, spell
-from irlab.backends.cpu.expressions import Expressions
 from irlab.backends.cpu.heap import Heap, last_uses
 from irlab.backends.cpu.memory import array_type
-from irlab.backends.cpu.pieces import is_worth_rolling
 from irlab.backends.cpu.sections import Section, in_sections, shape_uses
+from irlab.backends.cpu.stores import Stores
 from irlab.backends.cpu.unit import Unit
 from irlab.ir import build
 from irlab.ir.idle import may_act
-from irlab.ir.visit import expressions, map_expressions, names_bound, names_used, statements
+from irlab.ir.visit import expressions, names_bound, names_used, statements
 from irlab.recursion import recursive
 
 #: What a function takes from its caller: a variable (or a piece of one), or a buffer's address.
@@ -35,7 +34,7 @@ _BYTE = ir.Type("uint", 8)
 _STATUS = {"argument": Status.BAD_ARGUMENT, "bounds": Status.OUT_OF_BOUNDS}
 
 
-class Routine(Expressions):
+class Routine(Stores):
     """One LLVM function that runs statements and returns a `Status`.
 
     If it is `supervised`, it has a `CallRecord`, to which it reports and by which it is stopped.
@@ -50,7 +49,7 @@ class Routine(Expressions):
         (self._exit,) = self.code.labels("exit")
         self._endings: list[tuple[Value, str]] = []
         self._heap = Heap(unit, self.code, has_runtime=supervised)
-        self._streams = self._is_task = self._in_loop = False
+        self._is_task = self._in_loop = False
 
     def finish(
         self, params: Sequence[object], linkage: str = "internal", attributes: str = ""
@@ -61,7 +60,7 @@ class Routine(Expressions):
         code.begin(self._exit)
         status = code.phi(self._endings)
         self._heap.release_all()
-        if self._streams and code.target.has_streaming_stores:
+        if self.streams and code.target.has_streaming_stores:
             code.do("call void @llvm.x86.sse.sfence()")  # streaming stores are not ordered
         code.do(f"ret {status}")
         signature = f"{linkage} i32 @{self.symbol}({', '.join(map(str, params))})"
@@ -93,8 +92,8 @@ class Routine(Expressions):
             self.code.location = self.unit.location(self.symbol, stmt)
             if isinstance(stmt, Section):
                 self.outline("section", stmt.body)
-            elif isinstance(stmt, ir.Store) and is_worth_rolling(stmt, self.registers):
-                self._store_in_a_loop(stmt)
+            elif isinstance(stmt, ir.Store):
+                self.store(stmt)
             else:
                 self.begin_statement(*expressions(stmt))
                 self._statement(stmt)
@@ -113,8 +112,6 @@ class Routine(Expressions):
     def _statement(self, stmt: ir.Stmt) -> None:
         code = self.code
         match stmt:
-            case ir.Store():
-                self._store(stmt)
             case ir.Let(var, value):
                 self.bind(var, value)
             case ir.For(kind=ir.LoopKind.PARALLEL) if platform.has_threads(code.target):
@@ -145,39 +142,6 @@ class Routine(Expressions):
     def _block(self, body: ir.Body) -> None:
         with self.nested_scope():
             self.run(body)
-
-    def _store(self, store: ir.Store) -> None:
-        place = ir.Load(store.buffer, store.indices, store.mask)
-        lanes = place.type.lanes
-        streaming = store.streaming and lanes & lanes - 1 == 0
-        self._streams |= streaming
-        values = self.cutter.pieces(build.broadcast(store.value, lanes))
-        # Every piece is read before any is written, as if the vector were one.
-        writes = []
-        for piece, value in zip(self.cutter.pieces(place), values, strict=True):
-            assert isinstance(piece, ir.Load)
-            writes.append(self.access(piece).prepare_store(self.value(value), streaming))
-        for write in writes:
-            write()
-
-    def _store_in_a_loop(self, store: ir.Store) -> None:
-        width, piece = self.cutter.widest, ir.Var("piece")
-        whole, left_over = divmod(store.indices[0].type.lanes, width)
-
-        def iteration(var: Value) -> None:
-            with self.nested_scope({piece: var}):
-                self._store_part(store, build.mul(piece, width), width)
-
-        start, stop = (self.code.constant(n, ir.INDEX) for n in (0, whole))
-        self.code.count(piece.name, start, stop, iteration)
-        if left_over:
-            self._store_part(store, whole * width, left_over)
-
-    def _store_part(self, store: ir.Store, first: ir.Expr | int, count: int) -> None:
-        part = map_expressions(store, lambda expr: self.cutter.lanes(expr, first, count))
-        assert isinstance(part, ir.Store)
-        self.begin_statement(*expressions(part))
-        self._store(part)
 
     def _loop(self, loop: ir.For, start: Value, stop: Value, body: ir.Body) -> None:
         code, name = self.code, loop.var.name

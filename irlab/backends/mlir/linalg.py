@@ -13,6 +13,7 @@ from irlab import ir
 from irlab.arith import linear, simplify
 from irlab.backends.mlir.text import module, shape_text, string, symbol, type_text
 from irlab.backends.mlir.values import ValueWriter
+from irlab.backends.predication import emit_shared
 from irlab.definition.axes import Axis, Var, checked_name
 from irlab.definition.expr import node_of
 from irlab.definition.tensor import ComputeOp, Operation, Tensor, producers_first
@@ -314,7 +315,12 @@ class _DefinitionWriter(ValueWriter):
         assert fold is not None
         if not loops:
             if fold.op is None and cond is not build.TRUE:
-                return self.choose(cond, fold.combine(totals, op.values), totals)
+                combined = fold.combine(totals, op.values)
+                chosen = [ir.Select(cond, *pair) for pair in zip(combined, totals, strict=True)]
+                emit_shared(chosen, self.known, self.value)
+                if all(x in self.known for x in chosen):
+                    return self.values(chosen)
+                return self.choose(cond, combined, totals)
             # MLIR can tile a reduction only if one plain operation makes the new total.
             pairs = zip(op.values, fold.identities, strict=True)
             terms = [build.select(cond, value, identity) for value, identity in pairs]

@@ -70,12 +70,12 @@ class ValueWriter(Writer):
 
     def choose(self, cond: Expr, then: Sequence[Expr], otherwise: Sequence[Expr]) -> list[str]:
         """Evaluate only the chosen side."""
-        (test,), types = self.values([cond]), ", ".join(type_text(x.type) for x in then)
+        test, types = self.value(cond), ", ".join(type_text(x.type) for x in then)
         left, results = self.results(len(then))
         with self.region(f"{left} = scf.if {test} -> ({types})", ""):
-            self.line(f"scf.yield {', '.join(self.values(then))} : {types}")
+            self.line(f"scf.yield {', '.join(map(self.value, then))} : {types}")
         with self.region("} else"):
-            self.line(f"scf.yield {', '.join(self.values(otherwise))} : {types}")
+            self.line(f"scf.yield {', '.join(map(self.value, otherwise))} : {types}")
         return results
 
     def _compute(self, expr: Expr) -> str:
