@@ -29,8 +29,7 @@ class Loaded(Protocol):
         """A function that runs the kernel on these arguments a given number of times."""
 
 
-@dataclass(frozen=True)
-class Listing(Generic[Code]):
+class Listing(NamedTuple, Generic[Code]):
     """One way to read the code. `language` says how to highlight it."""
 
     title: str
@@ -46,7 +45,7 @@ class Exported(NamedTuple):
     manifest: Mapping[str, object]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Backend(Generic[Code]):
     """The way from the loop IR to one kind of machine. `name` is as in `Target.backend`."""
 

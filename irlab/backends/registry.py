@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from irlab import lazy
 from irlab.backends.base import Backend
-from irlab.backends.cpu import backend as cpu
 from irlab.errors import TargetError
 from irlab.targets import Target
 
 if TYPE_CHECKING:
+    from irlab.backends.cpu import backend as cpu
     from irlab.backends.spirv import backend as spirv
 else:
+    cpu = lazy.module("irlab.backends.cpu.backend")
     spirv = lazy.module("irlab.backends.spirv.backend")
 
 _MODULES = {"cpu": cpu, "spirv": spirv}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from irlab import ir, lazy
 from irlab.backends.base import Backend, Exported, Listing, Loaded, OutsideCode
@@ -23,7 +23,7 @@ else:
     standalone = lazy.module("irlab.backends.cpu.standalone")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Program:
     """A function to compile. Calling, reading and exporting it each need a module of their own."""
 
@@ -42,8 +42,7 @@ class Program:
         return machine.assembly(optimized_module(self.source), self.target)
 
 
-@dataclass(frozen=True)
-class _ForAnotherMachine:
+class _ForAnotherMachine(NamedTuple):
     target: Target
 
     def call(self, *_: object) -> NoReturn:

@@ -6,16 +6,20 @@ import ctypes
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from irlab import ir
+from irlab import ir, lazy
 from irlab.backends.cpu import machine
 from irlab.backends.cpu.casts import cast, half_type
 from irlab.backends.cpu.code import Code, Value, spell
-from irlab.backends.cpu.trial import try_compiling
 from irlab.errors import TargetError
 from irlab.ir.types import Type
 from irlab.targets import Target
+
+if TYPE_CHECKING:
+    from irlab.backends.cpu import trial
+else:
+    trial = lazy.module("irlab.backends.cpu.trial")
 
 # Text from clang says which machine it is for. Here the kernel's target decides that.
 _TARGET_LINE = re.compile(r'^\s*target\s+(triple|datalayout)\s*=\s*"[^"]*"', re.MULTILINE)
@@ -97,7 +101,7 @@ class Externs:
         operands = list(map(_pass, args, wanted.params, unsigned))
         if symbol in self.intrinsics:
             alone = _call_alone(symbol, wanted, operands)
-            try_compiling(f"The call to {symbol} as {wanted}", alone, self._target)
+            trial.try_compiling(f"The call to {symbol} as {wanted}", alone, self._target)
         call = f"call {wanted.result} @{_quoted(symbol)}({', '.join(operands)})"
         if wanted.result == "void":
             code.do(call)
@@ -174,7 +178,7 @@ def _call_alone(intrinsic: str, signature: Signature, operands: Sequence[str]) -
 @lru_cache(maxsize=64)
 def _read_library(name: str, text: str, target: Target) -> Library:
     text = _CPU_ATTRIBUTE.sub("nounwind", _TARGET_LINE.sub("", text))
-    try_compiling(f"The LLVM IR given for the extern {name!r}", text, target)
+    trial.try_compiling(f"The LLVM IR given for the extern {name!r}", text, target)
     module = machine.parse(text, target)
     defines = {}
     needs: dict[str, Signature | None] = {
