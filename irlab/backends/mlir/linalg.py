@@ -13,7 +13,6 @@ from irlab import ir
 from irlab.arith import linear, simplify
 from irlab.backends.mlir.text import module, shape_text, string, symbol, type_text
 from irlab.backends.mlir.values import ValueWriter
-from irlab.backends.predication import emit_shared
 from irlab.definition.axes import Axis, Var, checked_name
 from irlab.definition.expr import node_of
 from irlab.definition.tensor import ComputeOp, Operation, Tensor, producers_first
@@ -21,6 +20,7 @@ from irlab.errors import DefinitionError
 from irlab.ir import Expr, Type, build
 from irlab.ir.expr import Symbol
 from irlab.ir.names import Names
+from irlab.ir.predication import emit_shared
 from irlab.recursion import recursive
 
 #: The attribute by which a transform script finds a compute's `linalg.generic`.
