@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from irlab import ir
 from irlab.errors import TargetError
 from irlab.ir import Expr, build
-from irlab.ir.visit import bottom_up, node_count, substitute
+from irlab.ir.visit import ExprRule, bottom_up, node_count, substitute
 from irlab.limits import MAX_EXPRESSION_NODES
 from irlab.recursion import recursive
 
@@ -24,6 +24,8 @@ from irlab.recursion import recursive
 _MOST_COPIES, _SHORT = 4, 200
 
 _Graph = dict[Expr, Sequence[Expr]]
+#: What to emit, operands first, and the part of the original that each stands for in the end.
+_Steps = list[tuple[Expr, Expr | None]]
 
 
 def emit_shared(roots: Sequence[Expr], known: dict[Any, Any], emit: Callable[[Expr], Any]) -> None:
@@ -33,20 +35,24 @@ def emit_shared(roots: Sequence[Expr], known: dict[Any, Any], emit: Callable[[Ex
     allowed = max(_MOST_COPIES * node_count(*roots), _SHORT)
     if as_trees <= allowed or not _branching_exceeds(allowed, roots, known):
         return
+    plan = _Plan(roots, known)
     try:
-        steps = _predicated(roots, known)
-    except CycleError:  # a load decides whether it is itself needed again, so it must be repeated
-        if _branching_exceeds(max(allowed, 2 * MAX_EXPRESSION_NODES), roots, known):
+        steps = plan.in_one_round()
+    except CycleError:  # some load helps decide whether it is itself needed
+        in_rounds, most = 3 * len(plan.accesses) * len(plan.operands), 2 * MAX_EXPRESSION_NODES
+        if not _branching_exceeds(min(in_rounds, most), roots, known):
+            return
+        if in_rounds > most:
             raise TargetError(
                 "An expression's conditions share so many loads that its code would be too long.",
                 "Compute part of it as a tensor of its own, and do not inline that.",
             ) from None
-        return
-    for step, equals in steps:
+        steps = plan.in_rounds()
+    for step, part in steps:
         if not isinstance(step, ir.Ramp | ir.Spread):  # an access needs only their parts
             value = emit(step)
-            if equals is not None and equals not in known:
-                known[equals] = value
+            if part is not None and plan.needed[part] is build.TRUE and part not in known:
+                known[part] = value
 
 
 def branches(expr: Expr) -> bool:
@@ -76,31 +82,72 @@ def _branching_exceeds(most: int, roots: Iterable[Expr], known: Container[Expr])
     return written > most
 
 
-def _predicated(roots: Sequence[Expr], known: Container[Expr]) -> list[tuple[Expr, Expr | None]]:
-    """What to emit, operands first. With each comes the part of `roots` that it always equals."""
-    operands = _graph(roots, lambda x: () if x in known else x.children)
-    needed, flags = _when_needed(roots, operands)
-    accesses = {x for x in operands if isinstance(x, ir.Load | ir.Extern) and x not in known}
-    waits_for = {expr: list(inputs) for expr, inputs in operands.items()}
-    for access in accesses:
-        used = sorted(flags.keys() & needed[access].uses, key=lambda flag: flag.order)
-        waits_for[access] += [flags[flag].cond for flag in used]
+class _Plan:
+    def __init__(self, roots: Sequence[Expr], known: Container[Expr]) -> None:
+        self.operands = _graph(roots, lambda x: () if x in known else x.children)
+        self.needed, self.flags = _when_needed(roots, self.operands)
+        self.accesses = dict.fromkeys(
+            x for x in self.operands if isinstance(x, ir.Load | ir.Extern) and x not in known
+        )
 
-    new: dict[Expr, Expr] = {}
+    def in_one_round(self) -> _Steps:
+        """Each access comes after the conditions that lead to it, or this raises `CycleError`."""
+        waits_for = {expr: list(inputs) for expr, inputs in self.operands.items()}
+        for access in self.accesses:
+            used = sorted(self.flags.keys() & self.needed[access].uses, key=lambda flag: flag.order)
+            waits_for[access] += [self.flags[flag].cond for flag in used]
+        new: dict[Expr, Expr] = {}
+        decided = self._without_flags(new, lambda _: build.TRUE)
+        for expr in TopologicalSorter(waits_for).static_order():
+            step = self._rebuilt(expr, new)
+            if expr in self.accesses:
+                step = build.select(decided(self.needed[expr]), step, build.const(0, step.type))
+            new[expr] = step
+        return [(step, expr) for expr, step in new.items()]
 
-    @bottom_up
-    def without_flags(expr: Expr) -> Expr:
-        if expr not in flags:
-            return expr
-        cond = new[flags[expr].cond]
-        return cond if flags[expr].holds else ir.Unary("~", cond)
+    def in_rounds(self) -> _Steps:
+        """Each round makes the accesses that the values so far show to be needed: one at least."""
+        order = list(TopologicalSorter(self.operands).static_order())
+        new: dict[Expr, Expr] = {x: build.const(0, x.type) for x in self.accesses}
+        #: Whether a node's value is right yet.
+        ready: dict[Expr, Expr] = dict.fromkeys(self.accesses, build.FALSE)
+        steps: _Steps = []
 
-    for expr in TopologicalSorter(waits_for).static_order():
-        step = expr.with_children([new[x] for x in operands[expr]]) if operands[expr] else expr
-        if expr in accesses:
-            step = build.select(without_flags(needed[expr]), step, build.const(0, step.type))
-        new[expr] = step
-    return [(step, expr if needed[expr] is build.TRUE else None) for expr, step in new.items()]
+        def compute() -> None:
+            for expr in (x for x in order if x not in self.accesses):
+                new[expr] = self._rebuilt(expr, new)
+                inputs = [ready[x] for x in self.operands[expr]]
+                if inputs and branches(expr) and inputs[1] is not inputs[2]:
+                    cond = new[expr.children[0]]
+                    sides = (cond, inputs[1]), (ir.Unary("~", cond), inputs[2])
+                    inputs[1:] = [build.any_of(map(build.all_of, sides))]
+                ready[expr] = build.all_of(inputs)
+                steps.append((new[expr], None))
+
+        for _ in self.accesses:
+            compute()
+            decided = self._without_flags(dict(new), dict(ready).__getitem__)
+            for access in self.accesses:
+                can = [decided(self.needed[access]), *(ready[x] for x in self.operands[access])]
+                now = build.all_of([*can, build.negate(ready[access])])
+                new[access] = build.select(now, self._rebuilt(access, new), new[access])
+                ready[access] = build.any_of([ready[access], now])
+                steps.append((new[access], None))
+        compute()
+        return steps + [(new[expr], expr) for expr in order]
+
+    def _rebuilt(self, expr: Expr, new: dict[Expr, Expr]) -> Expr:
+        operands = self.operands[expr]
+        return expr.with_children([new[x] for x in operands]) if operands else expr
+
+    def _without_flags(self, new: dict[Expr, Expr], is_ready: ExprRule) -> ExprRule:
+        def rule(expr: Expr) -> Expr:
+            if expr not in self.flags:
+                return expr
+            cond, holds = self.flags[expr]
+            return build.all_of([is_ready(cond), new[cond] if holds else ir.Unary("~", new[cond])])
+
+        return bottom_up(rule)
 
 
 class _Side(NamedTuple):

@@ -104,10 +104,31 @@ def test_linalg_writes_a_shared_value_once():
     np.testing.assert_array_equal(got, expected)
 
 
+@every_emitter
+def test_a_load_that_helps_decide_whether_it_is_needed(text, run):
+    def formula(x, i):
+        before = hand.load(x, b.sub(i, 1))
+        value = ir.Select(b.less(3, i), before, number(-2))
+        for _ in range(30):
+            wanted = b.all_of([b.less(value, number(1)), b.less(0, i)])
+            value = b.add(ir.Select(wanted, b.add(before, value), value), number(1))
+            value = ir.Select(b.less(i, 10), value, b.sub(number(0), value))
+        return value
+
+    i, before = np.arange(N), np.roll(X, 1)
+    expected = np.where(i > 3, before, -2)
+    for _ in range(30):
+        expected = np.where((expected < 1) & (i > 0), before + expected, expected) + 1
+        expected = np.where(i < 10, expected, -expected)
+    np.testing.assert_array_equal(run(elementwise(formula), X), expected)
+
+
+@pytest.mark.parametrize("plan", ["in_one_round", "in_rounds"])
 @pytest.mark.parametrize("seed", range(12))
-def test_predication_makes_exactly_the_calls_that_branching_would(seed, monkeypatch):
+def test_predication_makes_exactly_the_calls_that_branching_would(seed, plan, monkeypatch):
     monkeypatch.setattr(predication, "_SHORT", 0)
     monkeypatch.setattr(predication, "_MOST_COPIES", 0)
+    monkeypatch.setattr(predication._Plan, "in_one_round", getattr(predication._Plan, plan))
     rng, calls = random.Random(seed), set()
 
     def outside(name, value):
