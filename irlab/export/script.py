@@ -166,7 +166,7 @@ def _edit(subject: Subject) -> list[str]:
 
 def parsing_lines(variable: str, subject: Subject) -> list[str]:
     """Python that sets `variable` to a snapshot of the edited program."""
-    text = _block_quote(f"\n{subject.edited_program}\n")
+    text = _block_quote(f"{subject.edited_program}\n")  # no line may move: checks name theirs
     return ["import irlab", f"{variable} = irlab.parse({text})"]
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import runpy
 import zipfile
 
@@ -11,6 +12,7 @@ import pytest
 
 import irlab
 from irlab import gallery, te
+from irlab.export import export_files
 from irlab.render.report import report_html
 from tests.explorer.user import User, doubled, exploring, exploring_example, finish, statuses
 
@@ -146,7 +148,9 @@ def test_a_mistake_shows_at_its_line_keeps_the_typing_and_changes_nothing(old, n
 def test_a_refusal_by_a_later_stage_shows_at_its_line_too():
     user = exploring(*doubled())
     user.click("strides", "Edit the IR")
-    text = run_in_editor(user, "range(49)", "unrolled(10000000)")
+    text = run_in_editor(
+        user, "    for i in range(49)", "# mine\n\n    for i in unrolled(10000000)"
+    )
     line = int(user.page.select_one("textarea")["data-line"])
     assert "unrolled(" in text.splitlines()[line - 1] and len(user.widget.history) == 1
 
@@ -179,6 +183,14 @@ def test_an_edit_that_fails_a_check_as_it_runs_shows_the_error(old, new, words):
     user.click("flatten", "Edit the IR")
     run_in_editor(user, old, new)
     assert user.widget.result.ok is False and words in user.text(".callout.wrong")
+
+
+def test_a_failed_check_names_its_line_in_the_listing_and_is_exported_exactly():
+    w = irlab.explore(*doubled(te.var("n")))
+    w.edit_ir("strides", "# mine\n\n" + text_of(w, "strides", "A[i]", "A[i * i % 500]"))
+    number = int(re.search(r"Line (\d+) reads A", w.result.message)[1])
+    assert "% 500" in text_of(w, "strides").splitlines()[number - 1]
+    assert json.loads(export_files(w.kernel)["manifest.json"])["schedule"]["complete"]
 
 
 def test_an_endless_edit_can_be_stopped():

@@ -9,8 +9,10 @@ from typing import Any
 from irlab import ir
 from irlab.definition.buffers import decl_buffer
 from irlab.definition.tensor import Tensor
+from irlab.driver.edited import parse
+from irlab.driver.lower import edited
 from irlab.driver.samples import cannot_make_up, named_sizes, used_as_indices
-from irlab.errors import ArgumentError
+from irlab.errors import ArgumentError, Error
 from irlab.explorer.session.ir_edit import read_edit
 from irlab.explorer.session.session import Session
 from irlab.explorer.session.workload import argument_bytes
@@ -60,7 +62,13 @@ def edit_ir(session: Session, stage: str, text: str) -> None:
     edit = read_edit(session.version.lowering, stage, text)
     stages = list(session.version.lowering.snapshots)
     earlier = [x for x in session.setup.edits if stages.index(x.stage) < stages.index(stage)]
-    session.go(replace(session.setup, edits=(*earlier, edit)), f"Edited the IR after {stage}")
+    try:
+        session.go(replace(session.setup, edits=(*earlier, edit)), f"Edited the IR after {stage}")
+        return
+    except Error as error:
+        refusal = error
+    edited(session.version.lowering, parse(text).function, stage)  # raises it for the line as typed
+    raise refusal
 
 
 def discard_edit(session: Session) -> None:

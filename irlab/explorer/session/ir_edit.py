@@ -32,7 +32,11 @@ def read_edit(lowering: Lowering, stage: str, text: str) -> IREdit:
         if wanted != given:
             problem, hint = _mismatch(old, new, stage)
             raise _at_line(text, given, problem, f"{hint}\n" + "\n".join(_header(old)))
-    return IREdit(stage, function_text(new), text, new)
+    printed = function_text(new)
+    # A check that fails names its line, and by then the page shows the listing, not the typing.
+    return IREdit(
+        stage, printed, text, new if printed == text.rstrip() else parse(printed).function
+    )
 
 
 def _mismatch(old: ir.Function, new: ir.Function, stage: str) -> tuple[str, str]:
