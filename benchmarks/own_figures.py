@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from workloads import aligned, make_case
 
 import irlab
-from irlab import gallery, te
+from irlab import gallery
 
 Row = tuple[str, str]
 Call = Callable[[], object]
@@ -30,11 +30,11 @@ class Race(NamedTuple):
     word: Callable[[float, float], str]
 
 
-def run_races(races: Sequence[Race], seconds: float = RACE_SECONDS) -> Iterator[Row]:
+def run_races(races: Sequence[Race]) -> Iterator[Row]:
     """Every call takes turns with all the others, and is judged by its least time."""
     timers = {call: timeit.Timer(call) for race in races for call in race.calls}
     numbers = {call: max(1, int(2e-3 / min(timer.repeat(3, 1)))) for call, timer in timers.items()}
-    best, end = dict.fromkeys(timers, math.inf), time.perf_counter() + seconds
+    best, end = dict.fromkeys(timers, math.inf), time.perf_counter() + RACE_SECONDS
     while time.perf_counter() < end:
         for call, timer in timers.items():
             best[call] = min(best[call], min(timer.repeat(3, numbers[call])) / numbers[call])
@@ -117,24 +117,6 @@ def symbolic_costs() -> Iterator[Race]:
         yield Race(label, calls, lambda constant, symbolic: f"{symbolic / constant:.2f}x")
 
 
-def lowering_growth() -> Iterator[Row]:
-    def chain(stages: int) -> Call:
-        tensors = [te.placeholder((te.var("n"),), name="A")]
-        for number in range(stages):
-            last = tensors[-1]
-            tensors.append(te.compute(last.shape, lambda i, x=last: x[i] + 1, name=f"T{number}"))
-        s = te.create_schedule(tensors[-1].op)
-        for tensor in tensors[1:]:
-            s[tensor].vectorize(s[tensor].split(tensor.op.axis[0], factor=8)[1])
-        return partial(irlab.lower, s, [tensors[0], tensors[-1]])
-
-    def word(ten: float, hundred: float) -> str:
-        return f"{hundred / ten:.1f}x ({hundred * 1e3:.0f} against {ten * 1e3:.0f} ms)"
-
-    race = Race("Lowering 100 stages against 10", (chain(10), chain(100)), word)
-    yield from run_races([race], seconds=15)
-
-
 def memory_growth() -> Iterator[Row]:
     def resident() -> int:
         gc.collect()
@@ -155,7 +137,6 @@ def memory_growth() -> Iterator[Row]:
 def all_rows() -> Iterator[Row]:
     memory = list(memory_growth())  # first, or what the others free could hide the growth
     yield from run_races([*fraction_of_peak(), *parallel_speedups(), *symbolic_costs()])
-    yield from lowering_growth()
     yield from memory
 
 

@@ -65,7 +65,10 @@ def main() -> int:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     peers = {name: (python, HERE / f"peer_{name}.py") for name, python in pythons.items()}
     report = measure(peers, args.only, args.repeats, args.rounds) | {"own": own}
-    print(markdown(report))
+    print(markdown(report), flush=True)
+    if own:
+        print(flush=True)
+        subprocess.run([sys.executable, str(HERE / "growth.py")], check=True)
     if args.json:
         args.json.write_text(json.dumps(report, indent=1) + "\n")
     if args.chart:

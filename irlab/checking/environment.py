@@ -27,11 +27,15 @@ class Environment:
         self.frame: Frame = [None]
         self.scope: dict[ir.Var | ir.Buffer, int] = {}
         self._hidden: list[tuple[ir.Var | ir.Buffer, int | None]] = []
+        #: Closures that are right until a name changes its meaning.
+        self._made: dict[ir.Expr, Closure] = {}
         #: For each buffer's slot, the enclosing parallel loops that share and write it.
         self.watchers: dict[int, tuple[RaceDetector, ...]] = {}
 
     def bind(self, name: ir.Var | ir.Buffer, value: object = None) -> int:
         """A new slot for `name`."""
+        if name in self.scope:
+            self._made = {}
         self._hidden.append((name, self.scope.get(name)))
         self.scope[name] = slot = len(self.frame)
         self.frame.append(value)
@@ -40,14 +44,14 @@ class Environment:
     @contextmanager
     def inner_scope(self) -> Iterator[None]:
         """What is bound in here is unbound after."""
-        outer, self._hidden = self._hidden, []
+        outer, self._hidden, self._made = self._hidden, [], {}
         yield
         for name, slot in reversed(self._hidden):
             if slot is None:
                 del self.scope[name]
             else:
                 self.scope[name] = slot
-        self._hidden = outer
+        self._hidden, self._made = outer, {}
 
     def slot_of(self, name: ir.Var | ir.Buffer) -> int:
         if name not in self.scope:
@@ -55,7 +59,7 @@ class Environment:
         return self.scope[name]
 
     def expr(self, expr: ir.Expr) -> Closure:
-        return closure(expr, self._meet)
+        return closure(expr, self._meet, self._made)
 
     def destination(self, store: ir.Store) -> Closure:
         """The offset that `store` writes, or a list with one per lane; None where masked off."""

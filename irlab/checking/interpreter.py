@@ -99,7 +99,8 @@ class _Interpreter(Environment):
         self.native: set[ir.Buffer] = set()
         if call_extern is not None:
             roots = [expr for stmt in statements(function.body) for expr in expressions(stmt)]
-            self.native = {e.buffer for e in subexpressions(*roots) if isinstance(e, ir.Address)}
+            reading = subexpressions(*roots, only_reading=True)
+            self.native = {x.buffer for x in reading if isinstance(x, ir.Address)}
 
     def run(self, values: Values) -> list[tuple[Memory, NDArray[Any]]]:
         outputs = []

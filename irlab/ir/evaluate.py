@@ -32,7 +32,6 @@ from irlab.ir.expr import (
     Shuffle,
     Spread,
     Unary,
-    Var,
 )
 from irlab.ir.types import FLOAT32, FLOAT64, INDEX, Type
 from irlab.ir.values import OPERATIONS, apply_binary, apply_function, apply_unary, convert
@@ -46,7 +45,7 @@ Closure = Callable[[Frame], Any]
 Environment = Callable[[Expr, list[Closure]], Closure]
 
 #: Up to this many nodes, working a shared part out again is quicker than remembering it.
-_SMALL_TREE = 48
+_SMALL_TREE = 64
 #: A deep expression looks at the stack once in this many levels.
 _LEVELS_UNWATCHED = 5
 
@@ -71,22 +70,32 @@ def operation_count(expr: Expr) -> int:
     return expr.size if expr.size <= _SMALL_TREE else node_count(expr)
 
 
-def closure(root: Expr, environment: Environment) -> Closure:
-    """A closure for `root`. It evaluates only the chosen side of a scalar `if_then_else`."""
+def closure(root: Expr, environment: Environment, made: dict[Expr, Closure]) -> Closure:
+    """A closure for `root`. It evaluates only the chosen side of a scalar `if_then_else`.
+
+    `made` has the closures of small expressions in this same environment, and gets the new ones.
+    """
+    if root.size > _SMALL_TREE:
+        return _large_closure(root, environment)
+    run = made.get(root)
+    if run is None:
+        operands = [closure(child, environment, made) for child in root.children]
+        run = made[root] = _operation(root, operands) or environment(root, operands)
+    return run
+
+
+def _large_closure(root: Expr, environment: Environment) -> Closure:
+    """It works out each shared part once, and may be of any depth."""
     made: dict[Expr, Closure] = {}
-    shared = _shared_parts(root) if root.size > _SMALL_TREE else ()
-    for expr in subexpressions(root) if root.children else (root,):
+    parts = list(subexpressions(root))
+    uses = Counter(child for expr in parts for child in expr.children)
+    for expr in parts:
         operands = [made[child] for child in expr.children]
         run = _operation(expr, operands) or environment(expr, operands)
         if expr.depth > 2 * _LEVELS_UNWATCHED and _ends_a_run_of_levels(expr):
             run = recursive(run)
-        made[expr] = _remembered(expr, run) if expr in shared else run
-    return _afresh(made[root]) if shared else made[root]
-
-
-def _shared_parts(root: Expr) -> set[Expr]:
-    uses = Counter(child for expr in subexpressions(root) for child in expr.children)
-    return {expr for expr, count in uses.items() if count > 1 and expr.depth > 2}
+        made[expr] = _remembered(expr, run) if uses[expr] > 1 and expr.depth > 2 else run
+    return _afresh(made[root])
 
 
 def _remembered(expr: Expr, run: Closure) -> Closure:
@@ -114,12 +123,13 @@ def _ends_a_run_of_levels(expr: Expr) -> bool:
 
 def _operation(expr: Expr, operands: list[Closure]) -> Closure | None:
     """The closure of a node whose value follows from its operands alone."""
+    if isinstance(expr, Const):
+        value = expr.value
+        return lambda frame: value
+    if not operands:
+        return None
     lanes, element = expr.type.lanes, expr.type.element
     match expr:
-        case Var() | Load():
-            return None
-        case Const(value):
-            return lambda frame: value
         case Binary("+" | "-" | "*" as op, _, b) if expr.type == INDEX:
             return _index_arithmetic(op, operands[0], operands[1], as_int(b))
         case Binary(op, a):
@@ -214,7 +224,7 @@ def in_every_lane(operand: Closure, expr: Expr, lanes: int) -> Closure:
 
 @lru_cache(maxsize=1024)
 def _closure_over_known(expr: Expr) -> Closure:
-    return closure(expr, _look_up)
+    return closure(expr, _look_up, {})
 
 
 def _look_up(expr: Expr, operands: list[Closure]) -> Closure:
