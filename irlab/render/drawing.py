@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from irlab.render.markup import Markup, h
 
 CACHE_LINE_BYTES = 64
+#: A click redraws hundreds of shapes, most of them where they were.
+_remembered = lru_cache(maxsize=2048, typed=True)
 
 
 def svg(width: float, height: float, description: str, *shapes: object) -> Markup:
@@ -14,15 +18,18 @@ def svg(width: float, height: float, description: str, *shapes: object) -> Marku
     )
 
 
+@_remembered
 def rect(style: str, x: float, y: float, width: float, height: float) -> Markup:
     return h(f"rect.{style}", x=x, y=y, width=width, height=height, rx=2)
 
 
+@_remembered
 def line(style: str, x1: float, y1: float, x2: float, y2: float) -> Markup:
     return h(f"line.{style}", x1=x1, y1=y1, x2=x2, y2=y2)
 
 
-def text(content: object, x: float, y: float, style: str = "", anchor: str = "middle") -> Markup:
+@_remembered
+def text(content: str | int, x: float, y: float, style: str = "", anchor: str = "middle") -> Markup:
     return h(f"text.{style}", content, x=x, y=y, text_anchor=anchor)
 
 

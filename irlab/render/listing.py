@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from irlab import ir
 from irlab.ir.listing import Line
@@ -21,8 +22,9 @@ _LONGEST_DIFF = 1500
 _SIGNS = {"added": "+", "removed": "\N{MINUS SIGN}", "hot": "▌"}
 
 
+@lru_cache(maxsize=2048)
 def row(
-    number: object,
+    number: int | str,
     code: str,
     language: Language = "ir",
     mark: str = "",

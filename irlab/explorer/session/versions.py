@@ -115,7 +115,7 @@ class Versions:
 
     def _version(self, setup: Setup, s: Schedule) -> Version:
         key = (
-            tuple((x.key, x) for x in s.steps),
+            tuple((x.key, x.meaning()) for x in s.steps),
             setup.target,
             setup.layouts,
             setup.sizes,
