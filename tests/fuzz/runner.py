@@ -12,8 +12,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.fuzz import harness
 from tests.fuzz.cases import Case
-from tests.fuzz.harness import Disagreement
 
 SECONDS_PER_CASE = 120
 
@@ -32,9 +32,9 @@ class Result(NamedTuple):
         return self.kind not in ("ok", "refused")
 
 
-def run_here(job, announce=lambda script: None):
+def run_here(job, announce=lambda script: None, externs=True):
     """Run a seed's case, or a script."""
-    case = Case(job, externs=True)
+    case = Case(job, externs)
     try:
         if isinstance(job, str):
             case.lines = [last := job.rstrip()]
@@ -42,7 +42,7 @@ def run_here(job, announce=lambda script: None):
             last = case.write()
         announce(case.script)
         exec(last, case.names)
-    except Disagreement as error:
+    except harness.Disagreement as error:
         return Result(*error.args, case.script)
     except Exception as error:
         if "access violation" in str(error):  # on Windows, ctypes turns a crash into an OSError
@@ -54,7 +54,8 @@ def run_here(job, announce=lambda script: None):
     return Result(kind, detail, case.script)
 
 
-def serve(pipe):
+def serve(pipe, round_trips):
+    harness.ROUND_TRIPS = round_trips
     gc.freeze()
     gc.set_threshold(50_000)
     while True:
@@ -70,14 +71,16 @@ def _cause(exit_code):
 
 
 class Worker:
-    def __init__(self):
-        self.process = None
+    def __init__(self, round_trips=1):
+        self.process, self.round_trips = None, round_trips
 
     def run(self, job):
         if self.process is None:
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
-            self.process = context.Process(target=serve, args=(theirs,), daemon=True)
+            self.process = context.Process(
+                target=serve, args=(theirs, self.round_trips), daemon=True
+            )
             self.process.start()
             theirs.close()
         self.pipe.send(job)
@@ -174,8 +177,10 @@ def main(arguments=None):
         "--progress", type=Path, help="save progress in this file, or go on from it"
     )
     parser.add_argument("--refusals", action="store_true", help="count the reasons for refusal")
+    parser.add_argument("--round-trips", type=float, default=1, help="share of cases parsed back")
     options = parser.parse_args(arguments)
-    worker, progress, end = Worker(), Progress(options.first), options.first + options.cases
+    worker, progress = Worker(options.round_trips), Progress(options.first)
+    end = options.first + options.cases
     if options.progress and options.progress.exists():
         progress = Progress(**json.loads(options.progress.read_text(encoding="utf-8")))
         if progress.first != options.first:

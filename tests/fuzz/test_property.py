@@ -10,13 +10,13 @@ from tests.fuzz.runner import Worker, main
 
 CASES = 320
 FEATURES = ["diamond", "mixed types", "shared value", "heavily shared value", "stretched extent"]
-FEATURES += ["extern text", "extern ctypes", "extern intrinsic"]
+FEATURES += ["extern text", "extern ctypes", "extern intrinsic", "round trip", "built from text"]
 FEATURES += [f"step {kind.method}" for kind in STEP_KINDS if kind.method != "add_pass"]
 
 
 @pytest.fixture(scope="module")
 def worker():
-    worker = Worker()
+    worker = Worker(round_trips=0.2)
     yield worker
     worker.close()
 
