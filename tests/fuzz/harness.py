@@ -243,12 +243,7 @@ def verify(s, args, seed=0, runs=({},), binds=None, positions=None, target="host
     if seed % 8 == 0:
         lowering = explained(lowering, random.Random(seed))
     covered, rng = features(lowering), random.Random(seed)
-    try:
-        kernel, snapshots = compile_lowering(lowering), list(distinct_snapshots(lowering))
-    except irlab.TargetError as error:
-        if "heavily shared value" in covered and "code would be too long" in str(error):
-            return f"refused: {error}"  # the one limit that only code generation knows of
-        raise
+    kernel, snapshots = compile_lowering(lowering), list(distinct_snapshots(lowering))
     if rng.random() < ROUND_TRIPS:
         text.round_trip(lowering)
         covered.add("round trip")

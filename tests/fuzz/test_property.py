@@ -5,13 +5,15 @@ from collections import Counter
 
 import pytest
 
-from irlab.schedule.front import STEP_KINDS
+from irlab.schedule.front import step_kinds
+from tests.fuzz.cases import Case
 from tests.fuzz.runner import Worker, main
 
 CASES = 320
 FEATURES = ["diamond", "mixed types", "shared value", "heavily shared value", "stretched extent"]
 FEATURES += ["extern text", "extern ctypes", "extern intrinsic", "round trip", "built from text"]
-FEATURES += [f"step {kind.method}" for kind in STEP_KINDS if kind.method != "add_pass"]
+DRAWN = [x for x in step_kinds() if hasattr(Case, x.method) or "candidates" in vars(x)]
+FEATURES += ["step tensorize", *(f"step {kind.method}" for kind in DRAWN)]
 
 
 @pytest.fixture(scope="module")
