@@ -15,7 +15,6 @@ from irlab.definition.buffers import Buffer
 from irlab.definition.display import Displayed
 from irlab.definition.expr import user_value
 from irlab.definition.tensor import Tensor
-from irlab.driver.explaining import list_remarks
 from irlab.driver.request import checked_request
 from irlab.driver.snapshot import Snapshot
 from irlab.driver.stages import all_stages, later_stages
@@ -36,8 +35,10 @@ from irlab.targets import Target
 if TYPE_CHECKING:
     from irlab.backends import mlir
     from irlab.driver import edited as safety
+    from irlab.driver import explaining
 else:
     safety = lazy.module("irlab.driver.edited")
+    explaining = lazy.module("irlab.driver.explaining")
     mlir = lazy.module("irlab.backends.mlir")
 
 
@@ -95,7 +96,7 @@ class Lowering(Displayed):
     @cached_property
     def remarks(self) -> list[Remark]:
         """What lowering decided, and why."""
-        return list_remarks(self._plan, list(self.snapshots.values()), self._repaired)
+        return explaining.list_remarks(self._plan, list(self.snapshots.values()), self._repaired)
 
     def strides(self, *arrays: object) -> dict[str, int]:
         """The value that a call with these arrays gives each size and stride symbol."""

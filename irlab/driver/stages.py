@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from irlab import ir
+from irlab import ir, lazy
 from irlab.arith.prologue import prologue_facts
 from irlab.backends.registry import get_backend
 from irlab.driver.snapshot import Snapshot
 from irlab.errors import IRError
-from irlab.ir.verify import verify
 from irlab.passes.base import Context, LoweringPass
 from irlab.passes.events import Event
 from irlab.planning.emit import emit
@@ -21,6 +21,11 @@ from irlab.refusals import refusal
 from irlab.schedule.state import State
 from irlab.schedule.steps.add_pass import AddPass
 from irlab.targets import Target
+
+if TYPE_CHECKING:
+    from irlab.ir import verify
+else:
+    verify = lazy.module("irlab.ir.verify")
 
 Externs = Mapping[str, object] | None
 SUMMARIES = {
@@ -99,7 +104,7 @@ def _run_added(step: AddPass, function: ir.Function, _: Context) -> ir.Function:
         raise refusal(step, f"the pass must return a tuple of statements, not {body!r}.")
     function, stages = replace(function, body=tuple(body)), stage_names(function.backend)
     try:
-        verify(function, stages[: stages.index(function.stage) + 1])
+        verify.verify(function, stages[: stages.index(function.stage) + 1])
     except IRError as error:
         problem = f"the pass returned IR that is not well formed. {error.problem}"
         raise refusal(step, problem, error.hint) from None

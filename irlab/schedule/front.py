@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
-from uuid import uuid4
 
 from irlab.definition.axes import Axis
 from irlab.definition.display import Displayed
@@ -68,7 +68,7 @@ class Schedule(Displayed):
         self._state = state
         self._steps = list(steps)
         # A list that was edited, or has had steps left out, must not meet their keys again.
-        self._last_key: Hashable = uuid4()
+        self._last_key: Hashable = os.urandom(16)
 
     @property
     def steps(self) -> list[Step]:
