@@ -45,13 +45,20 @@ class Facts:
     def within(self, var: Var, start: Expr, stop: Expr, value: Expr | None = None) -> Facts:
         """These facts, where `start <= var < stop` and, if it is given, `var == value`."""
         key = var, start, stop, value
-        if key not in self._extended:
+        if key in self._extended:
+            return self._extended[key]
+        if isinstance(start, Const) and isinstance(stop, Const) and value is None:  # most loops
+            facts = self._with_rows([])
+            low, high = self._bounds.get(var, ANYTHING)
+            facts._bounds[var] = max(low, start.value), min(high, stop.value - 1)
+        else:
             me = Linear({var: 1})
             rows = [me - linear(start), linear(stop) - me - 1]
             if value is not None:
                 rows += [me - linear(value), linear(value) - me]
-            self._extended[key] = self._with_rows(rows)
-        return self._extended[key]
+            facts = self._with_rows(rows)
+        self._extended[key] = facts
+        return facts
 
     def assuming(self, cond: Expr) -> Facts:
         """These facts, where `cond` holds. Parts that are not integer comparisons are ignored."""

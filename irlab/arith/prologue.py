@@ -12,7 +12,7 @@ from irlab.ir import build
 def prologue_facts(function: ir.Function) -> Facts:
     """No extent of an array is negative, and the checks of scalar arguments have passed."""
     arrays = [param for param in function.params if isinstance(param, ir.Buffer)]
-    extents = dict.fromkeys(extent for array in arrays for extent in array.extents)
+    extents = dict.fromkeys(extent for array in arrays for extent in array.extents if extent.uses)
     known = [build.at_most(0, extent) for extent in sorted(extents, key=lambda x: x.depth)]
     for stmt in function.prologue:
         if isinstance(stmt, ir.Check) and stmt.error == "argument":
