@@ -55,11 +55,14 @@ class TotalPromoter:
 
     def _totals(self, loop: ir.For, facts: Facts) -> list[Load]:
         """The places that `loop` reads, then writes, in every iteration, and in no other way."""
-        written = [
-            place
-            for place in map(stored_place, _certain_stores(loop.body, facts_inside(loop, facts)))
-            if place.buffer not in self.registers and loop.var not in place.uses
-        ]
+
+        def stays(store: ir.Store) -> bool:
+            return store.buffer not in self.registers and loop.var not in stored_place(store).uses
+
+        if not any(isinstance(x, ir.Store) and stays(x) for x in statements(loop.body)):
+            return []  # as in most loops, and without a proof that those inside it run
+        certain = _certain_stores(loop.body, facts_inside(loop, facts))
+        written = [stored_place(store) for store in certain if stays(store)]
         if not written or has_threads((loop,)):
             return []
         changing = names_bound((loop,))
