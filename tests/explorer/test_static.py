@@ -6,6 +6,7 @@ import sys
 from xml.etree import ElementTree
 
 import nbformat
+import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 from nbclient import NotebookClient
@@ -169,3 +170,22 @@ def test_a_new_view_needs_only_a_place_in_the_list(stage, place):
         assert not user.texts(".count") and "Step count" not in user.texts("[role=tab]")
     finally:
         VIEWS.pop()
+
+
+def test_a_value_shared_forty_times_over_is_shown_edited_and_reported():
+    def mixed(x):
+        for n in range(40):
+            x = x ^ (x << 13 if n % 2 else x >> 7)
+        return x
+
+    A, table = te.placeholder((20,), "uint32", name="A"), te.placeholder((3,), name="table")
+    B = te.compute((20,), lambda i: table[mixed(A[i]) % 3], name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], factor=8)[1])
+    inputs = [np.arange(20, dtype="uint32"), np.float32([1, 2, 3])]
+    user = exploring(s, [A, table, B], inputs=inputs)
+    user.click("vectorize")
+    assert "The lanes touch table" in str(user.page)
+    assert len(shown(B).get_text()) < 10_000 and len(report_html(user.widget.kernel)) < 5_000_000
+    user.widget.edit_ir("tails", str(user.widget.lowering.snapshots["tails"]))
+    assert user.widget.result.ok
