@@ -17,7 +17,6 @@ from irlab.errors import TargetError
 from irlab.ir import BOOL, FLOAT32, FLOAT64, Expr, Type, build
 from irlab.ir.expr import Number
 from irlab.recursion import recursive
-from irlab.schedule.steps.loops.tensorize import Tensorize
 
 #: Each operation on floats, on signed integers, on unsigned ones and on bools.
 _OPERATIONS = {
@@ -153,7 +152,7 @@ class ValueWriter:
                 raise self.illegal(f"a vector of {expr.type.lanes} lanes")
 
     def _lacks(self, what: str, hint: str) -> TargetError:
-        step = next((x for x in self.origin.steps if isinstance(x, Tensorize)), None)
+        step = self.origin.step if self.origin.role.startswith("intrinsic") else None
         who = f"Line {self.origin.line}" if self.origin.line else self.origin.tensor or "The kernel"
         return cannot(step, f"{who} needs {what}, which SPIR-V does not have.", hint)
 

@@ -2,33 +2,48 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import threading
-import weakref
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from irlab import threads
 from irlab.runtime.cancellation import Cancellation, Cancelled, raise_if_cancelled
 
 #: How long Python's exit waits for a job that does not stop, such as one stuck in outside code.
 _EXIT_SECONDS = 5
-_runners: weakref.WeakSet[Runner] = weakref.WeakSet()
+#: For each job that has not ended, the event that it will set, and what stops it.
+_unfinished: dict[threading.Event, Cancellation] = {}
 
 
 class Runner:
+    """Keeps no thread while it has nothing to do.
+
+    A `ThreadPoolExecutor` would not do: Python's exit waits for its job before any `atexit` hook
+    could stop the kernel, and its thread's stack may be too small for LLVM.
+    """
+
     def __init__(self) -> None:
-        self._queue = ThreadPoolExecutor(1, "irlab queue")
         self._cancellation = Cancellation()
-        #: Set when the running job ends, and when the last one submitted does.
-        self._ended = self._idle = threading.Event()
+        self._idle = threading.Event()
         self._idle.set()
-        _runners.add(self)
 
     def submit(self, job: Callable[[], None]) -> None:
-        done = threading.Event()
-        self._queue.submit(self._run, job, self._cancellation, done)
-        self._idle = done
+        cancellation, earlier, done = self._cancellation, self._idle, threading.Event()
+
+        def run() -> None:
+            earlier.wait()
+            try:
+                with cancellation, contextlib.suppress(Cancelled):
+                    raise_if_cancelled()
+                    job()
+            finally:
+                del _unfinished[done]
+                done.set()
+
+        self._idle, _unfinished[done] = done, cancellation
+        threads.OwnThread("irlab explorer", run).start()
 
     def cancel(self) -> None:
         """Stop the job that is running, and drop those that wait."""
@@ -39,30 +54,12 @@ class Runner:
         """Whether the jobs submitted so far ended within `seconds`."""
         return threads.wait(self._idle, seconds)
 
-    def _run(self, job: Callable[[], None], stop: Cancellation, done: threading.Event) -> None:
-        """The executor's own thread may have a small stack, and cannot be left behind at exit."""
 
-        def cancellable() -> None:
-            try:
-                with stop, contextlib.suppress(Cancelled):
-                    raise_if_cancelled()
-                    job()
-            finally:
-                done.set()
-
-        self._ended = done
-        threads.OwnThread("irlab explorer", cancellable).start()
-        done.wait()
-
-
+@atexit.register
 def _stop_all() -> None:
     """A kernel must not be running when Python frees its code."""
-    for runner in list(_runners):
-        runner.cancel()
-        if not runner.wait(_EXIT_SECONDS):
-            runner._queue.shutdown(wait=False, cancel_futures=True)
-            runner._ended.set()
-
-
-# Python waits for every executor before it calls what `atexit` has. This hook comes sooner.
-threading._register_atexit(_stop_all)  # type: ignore[attr-defined]
+    jobs, deadline = dict(_unfinished), time.monotonic() + _EXIT_SECONDS
+    for cancellation in jobs.values():
+        cancellation.cancel()
+    for done in jobs:
+        done.wait(deadline - time.monotonic())
