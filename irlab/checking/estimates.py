@@ -304,9 +304,10 @@ def call(name: str, args: list[Estimate], on_gpu: bool = False) -> Estimate:
         return Estimate(np.isnan(first.value), unsure_where(np.isinf(first.doubt)), failure)
     x, error = wide(first.value), first.error
     if name == "power":
-        exact = np.power(x, wide(args[1].value))
+        # np.power takes a scalar exponent of 0.5 for sqrt, which differs at -inf.
+        exact = np.float_power(x, wide(args[1].value))
         if (doubt := worst(error, args[1].error)) is not None:
-            ends = [np.power(base, y) for base in _ends(first) for y in _ends(args[1])]
+            ends = [np.float_power(base, y) for base in _ends(first) for y in _ends(args[1])]
             crosses_zero = (first.doubt > 0) & (np.abs(x) <= first.doubt)
             # A negative number has only whole powers, and NaN on both sides of each.
             least, most = _ends(args[1])

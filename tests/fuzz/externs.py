@@ -6,9 +6,14 @@ from ctypes import CFUNCTYPE, c_double, c_int32, c_int64
 import numpy as np
 
 
+class OddArgument(AssertionError):
+    pass
+
+
 def only_even(x):
     """Its calls are guarded, so an odd argument means that a dead lane or side was evaluated."""
-    assert x % 2 == 0, f"only_even({x})"
+    if x % 2:
+        raise OddArgument(f"only_even({x})")
     return x // 2
 
 

@@ -140,3 +140,10 @@ def test_an_extent_stretches_to_what_is_declared_and_no_further():
     for snapshot in irlab.lower(s, [A, at, out], binds=binds).snapshots.values():
         with pytest.raises(irlab.BoundsError):
             snapshot.run(*inputs)
+
+
+def test_minus_infinity_to_the_power_of_a_half_is_infinite_as_in_c():
+    A = te.placeholder((9,), name="A")
+    out = te.compute((9,), lambda i: te.power(A[i], te.const(0.5, "float32")), name="out")
+    a = np.float32([-np.inf, 4, -1] * 3)
+    agree(te.create_schedule(out), [A, out], [a], np.float32([np.inf, 2, np.nan] * 3), 1e-6)

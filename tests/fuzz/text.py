@@ -14,6 +14,7 @@ from irlab.driver.kernel import compile_lowering
 from irlab.driver.stages import stage_names
 from irlab.ir.verify import verify
 from irlab.runtime.arguments import bind
+from tests.fuzz.externs import OddArgument
 
 BUDGET = 50_000
 TOKEN = re.compile(r"`[^`]*`|'[^']*'|[^\W\d][\w.]*|\d[\d.e]*|[-+*/%<>=!:]+|\S")
@@ -120,13 +121,14 @@ def _outcome(text, lowering, run):
     assert expected is not StrayAccess, "An access was neither proved nor checked."
     with irlab.Cancellation() as cancellation:
         timer = threading.Timer(
-            0.2 if expected in (TooMuchWork, Fault) else 60, cancellation.cancel
+            0.2 if expected in (TooMuchWork, Fault, OddArgument) else 60, cancellation.cancel
         )
         timer.start()
         found = _result(lambda: kernel(*values), outputs)
         timer.cancel()
     run.require_only_outputs_written()
-    if expected in (TooMuchWork, Fault) or found is MemoryError or not _is_exact(edited.function):
+    unjudged = expected in (TooMuchWork, Fault, OddArgument) or found is MemoryError
+    if unjudged or not _is_exact(edited.function):
         return "ran"
     assert found == expected, f"The interpreter gives {expected}, but the kernel {found}."
     return "stopped" if isinstance(found, type) else "agreed"
@@ -142,7 +144,7 @@ def _result(call, outputs):
         array[...] = 1
     try:
         call()
-    except (irlab.Error, TooMuchWork, MemoryError) as error:
+    except (irlab.Error, TooMuchWork, MemoryError, OddArgument) as error:  # an edit may unguard it
         return type(error)
     with np.errstate(invalid="ignore"):
         return repr([(array + 0).tolist() for array in outputs])
