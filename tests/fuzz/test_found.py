@@ -146,4 +146,5 @@ def test_minus_infinity_to_the_power_of_a_half_is_infinite_as_in_c():
     A = te.placeholder((9,), name="A")
     out = te.compute((9,), lambda i: te.power(A[i], te.const(0.5, "float32")), name="out")
     a = np.float32([-np.inf, 4, -1] * 3)
-    agree(te.create_schedule(out), [A, out], [a], np.float32([np.inf, 2, np.nan] * 3), 1e-6)
+    agree(te.create_schedule(out), [A, out], [a], np.float32([np.inf, 2, np.nan] * 3))
+    assert irlab.check(te.create_schedule(out), [A, out], inputs=[a]).ok
