@@ -57,7 +57,7 @@ class User:
 
 def finish():
     """Wait for all that explorers are doing on other threads."""
-    while busy := [x for x in list(runner._runners) if not x.wait(0)]:
+    while busy := list(runner._unfinished):
         busy[0].wait()
     for thread in threading.enumerate():
         if thread.name == "irlab explorer" and thread.is_alive():
