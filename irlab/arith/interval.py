@@ -18,6 +18,8 @@ from irlab.recursion import recursive
 
 LOW, HIGH = -1, 1
 _MOST_BOUNDS = 6
+#: Past this many replacements, what is left of an index counts as unbounded.
+_MOST_STEPS = 2000
 
 
 class Interval(NamedTuple):
@@ -53,23 +55,31 @@ class Relaxation:
         self._moving = moving
         self._position = {var: position for position, var in enumerate(moving)}
         self._facts = facts
+        self._steps_left = 0
         self._found: dict[object, tuple[Linear, ...]] = {}
 
     def interval(self, form: Linear) -> Interval:
         return Interval(self.bounds(form, LOW), self.bounds(form, HIGH))
 
-    @recursive
     def bounds(self, form: Linear, side: int) -> tuple[Linear, ...]:
+        self._steps_left = _MOST_STEPS
+        return self._bounds(form, side)
+
+    @recursive
+    def _bounds(self, form: Linear, side: int) -> tuple[Linear, ...]:
         """Replace the innermost moving atom by each of its bounds, until none is left."""
         atoms = [atom for atom in form.terms if self._moves(atom)]
         if not atoms:
             return (form,)
         key = form.key(), side
         if key not in self._found:
+            if not self._steps_left:
+                return ()
+            self._steps_left -= 1
             atom = max(atoms, key=self._innermost)
             coefficient, rest = form.terms[atom], form.without(atom)
             options = self._atom_bounds(atom, side if coefficient > 0 else -side)
-            found = [b for x in options for b in self.bounds(rest + x * coefficient, side)]
+            found = [b for x in options for b in self._bounds(rest + x * coefficient, side)]
             self._found[key] = _tightest(found, side)[:_MOST_BOUNDS]
         return self._found[key]
 
@@ -95,24 +105,24 @@ class Relaxation:
                 return [linear(a), linear(b)]
             case Binary("min" | "max", a, b) | Select(_, a, b):
                 return _hull(
-                    self.bounds(linear(a), side), self.bounds(linear(b), side), side, facts
+                    self._bounds(linear(a), side), self._bounds(linear(b), side), side, facts
                 )
             case Binary("//", a, b) if not self._moves(b) and facts.nonnegative(linear(b)):
-                return [divide(x, linear(b), facts)[0] for x in self.bounds(linear(a), side)]
+                return [divide(x, linear(b), facts)[0] for x in self._bounds(linear(a), side)]
             case Binary("%", a, b) if not self._moves(b) and facts.nonnegative(linear(b) - 1):
                 return self._remainder_bounds(linear(a), linear(b), side)
             case Binary("*"):
                 moving = [factor for factor in factors(atom) if self._moves(factor)]
                 scale = linear(monomial([f for f in factors(atom) if not self._moves(f)]))
                 if len(moving) == 1 and facts.nonnegative(scale):
-                    return [x * scale for x in self.bounds(linear(moving[0]), side)]
+                    return [x * scale for x in self._bounds(linear(moving[0]), side)]
         return []
 
     def _remainder_bounds(self, value: Linear, divisor: Linear, side: int) -> list[Linear]:
         """A remainder follows its value only while the quotient stands still."""
         found = [divisor - 1] if side == HIGH else []
-        for low in self.bounds(value, LOW):
-            for high in self.bounds(value, HIGH):
+        for low in self._bounds(value, LOW):
+            for high in self._bounds(value, HIGH):
                 first, last = divide(low, divisor, self._facts), divide(high, divisor, self._facts)
                 if first[0].key() == last[0].key():
                     found.insert(0, (last if side == HIGH else first)[1])

@@ -148,3 +148,25 @@ def test_minus_infinity_to_the_power_of_a_half_is_infinite_as_in_c():
     a = np.float32([-np.inf, 4, -1] * 3)
     agree(te.create_schedule(out), [A, out], [a], np.float32([np.inf, 2, np.nan] * 3))
     assert irlab.check(te.create_schedule(out), [A, out], inputs=[a]).ok
+
+
+def test_an_index_with_too_many_bounds_to_list_needs_the_whole_tensor():
+    def scattered(q):
+        for _ in range(9):
+            q = q + q // 2 - 1
+        return q
+
+    n = te.var("n")
+    A = te.placeholder((n,), name="A")
+    doubled = te.compute((n,), lambda i: A[i] * 2, name="doubled")
+
+    def total(i):
+        at = scattered(k := te.reduce_axis((i, n), name="k"))
+        return te.sum(te.if_then_else(te.all(at >= 0, at < n), doubled[at], 1.0), axis=k)
+
+    out = te.compute((n,), total, name="out")
+    s = te.create_schedule(out)
+    s[out].split(out.op.reduce_axis[0], factor=4)
+    a = numbers(60)
+    terms = [a[at] * 2 if 0 <= (at := scattered(k)) < 60 else 1 for k in range(60)]
+    np.testing.assert_array_equal(irlab.build(s, [A, out])(a), np.cumsum(terms[::-1])[::-1])
