@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from irlab import ir
 from irlab.driver.snapshot import Snapshot
-from irlab.driver.stages import stage_names
+from irlab.driver.stages import stage_names, stages_done
 from irlab.errors import IRError, ParseError
 from irlab.ir.parser.function import parse_function
 from irlab.ir.verify import verify
@@ -34,14 +34,13 @@ def made_safe(function: ir.Function) -> ir.Function:
     Edited IR comes here before the remaining stages, and again after the last. It is that second
     time that counts, so no pass has to be trusted with a program that it was not written for.
     """
-    stages = stage_names(function.backend)
     try:
-        verify(function, stages[: stages.index(function.stage) + 1])
+        verify(function, stages_done(function))
     except IRError as error:
         if not isinstance(error.stmt, ir.Stmt):
             raise
         raise unsafe(error.stmt, error.problem, error.hint) from None
     refuse_unsafe_calls(function)
-    is_final = function.stage == stages[-1]
+    is_final = function.stage == stage_names(function.backend)[-1]
     function = with_index_checks(with_argument_checks(function), is_final)
     return with_safe_stack(function) if is_final else function

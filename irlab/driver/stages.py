@@ -39,6 +39,12 @@ def stage_names(backend: str) -> list[str]:
     return [*SUMMARIES, *(each.name for each in get_backend(backend).passes)]
 
 
+def stages_done(function: ir.Function) -> list[str]:
+    """Those of them that `function` has been through."""
+    names = stage_names(function.backend)
+    return names[: names.index(function.stage) + 1]
+
+
 def all_stages(plan: LoopPlan, externs: Externs) -> list[Snapshot]:
     request = plan.request
     written = {"strides": emit_unscheduled(plan), "bounds": emit(plan)}
@@ -102,9 +108,9 @@ def _run_added(step: AddPass, function: ir.Function, _: Context) -> ir.Function:
         raise refusal(step, f"the pass raised {type(error).__name__}: {error}") from error
     if not (isinstance(body, tuple | list) and all(isinstance(stmt, ir.Stmt) for stmt in body)):
         raise refusal(step, f"the pass must return a tuple of statements, not {body!r}.")
-    function, stages = replace(function, body=tuple(body)), stage_names(function.backend)
+    function = replace(function, body=tuple(body))
     try:
-        verify.verify(function, stages[: stages.index(function.stage) + 1])
+        verify.verify(function, stages_done(function))
     except IRError as error:
         problem = f"the pass returned IR that is not well formed. {error.problem}"
         raise refusal(step, problem, error.hint) from None

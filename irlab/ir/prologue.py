@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from irlab.ir import build
 from irlab.ir.expr import ArrayInfo, Binary, Buffer, Expr, Var
@@ -26,18 +25,13 @@ def extent_check(array: Buffer, axis: int, may_stretch: bool) -> Check:
     called = f"{extent} = " if extent.uses else ""
     has, must = f"{array.label} has extent ", f" on axis {axis}, but it must be "
     must += "1 or " * may_stretch
-    message = has, actual, must, called, extent, _whole_shape(array.extents)
+    message = has, actual, must, called, extent, f": its shape is {array.extents}."
     fits = build.equal(actual, extent)
     if may_stretch:
         fits = build.any_of(
             [fits, build.all_of([build.equal(actual, 1), build.at_most(0, extent)])]
         )
     return Check(fits, "argument", message, origin=Origin(array.name))
-
-
-@lru_cache(maxsize=16)
-def _whole_shape(extents: tuple[Expr, ...]) -> str:
-    return f": its shape is {extents}."
 
 
 def stride_check(array: Buffer, axis: int) -> Check:
