@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from irlab import ir
@@ -36,19 +37,16 @@ def emit_shared(roots: Sequence[Expr], known: dict[Any, Any], emit: Callable[[Ex
     if as_trees <= allowed or not _branching_exceeds(allowed, roots, known):
         return
     plan = _Plan(roots, known)
-    try:
-        steps = plan.in_one_round()
-    except CycleError:  # some load helps decide whether it is itself needed
-        in_rounds, most = 3 * len(plan.accesses) * len(plan.operands), 2 * MAX_EXPRESSION_NODES
+    if plan.late:
+        in_rounds, most = 3 * (len(plan.late) + 1) * len(plan.order), 2 * MAX_EXPRESSION_NODES
         if not _branching_exceeds(min(in_rounds, most), roots, known):
             return
         if in_rounds > most:
             raise TargetError(
                 "An expression's conditions share so many loads that its code would be too long.",
                 "Compute part of it as a tensor of its own, and do not inline that.",
-            ) from None
-        steps = plan.in_rounds()
-    for step, part in steps:
+            )
+    for step, part in plan.in_rounds() if plan.late else plan.in_one_round():
         if not isinstance(step, ir.Ramp | ir.Spread):  # an access needs only their parts
             value = emit(step)
             if part is not None and plan.needed[part] is build.TRUE and part not in known:
@@ -89,16 +87,28 @@ class _Plan:
         self.accesses = dict.fromkeys(
             x for x in self.operands if isinstance(x, ir.Load | ir.Extern) and x not in known
         )
+        #: Accesses that help decide whether they are needed themselves.
+        self.late: list[Expr] = []
+        self.order = self._ordered()
 
-    def in_one_round(self) -> _Steps:
-        """Each access comes after the conditions that lead to it, or this raises `CycleError`."""
+    def _ordered(self) -> list[Expr]:
+        """Operands first, and each access after the conditions that lead to it, unless `late`."""
         waits_for = {expr: list(inputs) for expr, inputs in self.operands.items()}
         for access in self.accesses:
             used = sorted(self.flags.keys() & self.needed[access].uses, key=lambda flag: flag.order)
             waits_for[access] += [self.flags[flag].cond for flag in used]
+        while True:
+            try:
+                return list(TopologicalSorter(waits_for).static_order())
+            except CycleError as error:
+                late = next(b for a, b in pairwise(error.args[1]) if a not in self.operands[b])
+                waits_for[late] = list(self.operands[late])
+                self.late.append(late)
+
+    def in_one_round(self) -> _Steps:
         new: dict[Expr, Expr] = {}
         decided = self._without_flags(new, lambda _: build.TRUE)
-        for expr in TopologicalSorter(waits_for).static_order():
+        for expr in self.order:
             step = self._rebuilt(expr, new)
             if expr in self.accesses:
                 step = build.select(decided(self.needed[expr]), step, build.const(0, step.type))
@@ -106,35 +116,31 @@ class _Plan:
         return [(step, expr) for expr, step in new.items()]
 
     def in_rounds(self) -> _Steps:
-        """Each round makes the accesses that the values so far show to be needed: one at least."""
-        order = list(TopologicalSorter(self.operands).static_order())
-        new: dict[Expr, Expr] = {x: build.const(0, x.type) for x in self.accesses}
-        #: Whether a node's value is right yet.
-        ready: dict[Expr, Expr] = dict.fromkeys(self.accesses, build.FALSE)
-        steps: _Steps = []
+        """Each round makes the accesses that the values so far show to be needed.
 
-        def compute() -> None:
-            for expr in (x for x in order if x not in self.accesses):
-                new[expr] = self._rebuilt(expr, new)
-                inputs = [ready[x] for x in self.operands[expr]]
-                if inputs and branches(expr) and inputs[1] is not inputs[2]:
+        A round that does not finish leaves a late access that the next one can make.
+        """
+        new = {x: build.const(0, x.type) if x in self.accesses else x for x in self.order}
+        #: Whether a node's value is right yet.
+        ready: dict[Expr, Expr] = dict.fromkeys(self.order, build.FALSE)
+        steps: _Steps = []
+        for _ in range(len(self.late) + 1):
+            before = self._without_flags(dict(new), dict(ready).__getitem__)
+            so_far = self._without_flags(new, ready.__getitem__)
+            for expr in self.order:
+                value, inputs = self._rebuilt(expr, new), [ready[x] for x in self.operands[expr]]
+                if expr in self.accesses:
+                    needed = (before if expr in self.late else so_far)(self.needed[expr])
+                    now = build.all_of([needed, *inputs, build.negate(ready[expr])])
+                    value = build.select(now, value, new[expr])
+                    inputs = [build.any_of([ready[expr], now])]
+                elif inputs and branches(expr) and inputs[1] is not inputs[2]:
                     cond = new[expr.children[0]]
                     sides = (cond, inputs[1]), (ir.Unary("~", cond), inputs[2])
                     inputs[1:] = [build.any_of(map(build.all_of, sides))]
-                ready[expr] = build.all_of(inputs)
-                steps.append((new[expr], None))
-
-        for _ in self.accesses:
-            compute()
-            decided = self._without_flags(dict(new), dict(ready).__getitem__)
-            for access in self.accesses:
-                can = [decided(self.needed[access]), *(ready[x] for x in self.operands[access])]
-                now = build.all_of([*can, build.negate(ready[access])])
-                new[access] = build.select(now, self._rebuilt(access, new), new[access])
-                ready[access] = build.any_of([ready[access], now])
-                steps.append((new[access], None))
-        compute()
-        return steps + [(new[expr], expr) for expr in order]
+                new[expr], ready[expr] = value, build.all_of(inputs)
+                steps.append((value, None))
+        return steps + [(new[expr], expr) for expr in self.order]
 
     def _rebuilt(self, expr: Expr, new: dict[Expr, Expr]) -> Expr:
         operands = self.operands[expr]

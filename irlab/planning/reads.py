@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ ReadLog = defaultdict[Tensor, list[Read]]
 
 #: A value is expanded anew under this many different conditions, and then shared if it can be.
 _MOST_SITES = 8
+#: A formula is tangled if a value is still not shared after this many, unless it is this small.
+_MOST_UNSHARED, _SMALL = 64, 40
 
 
 class Padding(NamedTuple):
@@ -74,6 +76,10 @@ class _NeedsItsConditions(Exception):
     """With some of a value's conditions left out, one of its indices could not be proved."""
 
 
+class _Tangled(Exception):
+    """A large value is met under too many conditions, and needs them all to stay in range."""
+
+
 @dataclass(eq=False)
 class Reader:
     """Works through the expressions of one stage."""
@@ -92,6 +98,10 @@ class Reader:
     _sites: Counter[Expr] = field(default_factory=Counter)
     _failed: set[tuple[Expr, tuple[Expr, ...]]] = field(default_factory=set)
     _is_trying: bool = False
+    #: In a tangled formula, large values are expanded under no condition, each with one check.
+    _is_tangled: bool = False
+    _apart: dict[Expr, tuple[Expr, ir.Check | None]] = field(default_factory=dict)
+    _is_apart: bool = False
     _checks: dict[Expr, ir.Check] = field(default_factory=dict)
     _done: dict[tuple[Expr, tuple[Expr, ...]], Expr] = field(default_factory=dict)
 
@@ -99,9 +109,18 @@ class Reader:
         self, exprs: Sequence[Expr], scope: Scope, conds: tuple[Expr, ...] = ()
     ) -> tuple[list[Expr], list[ir.Check]]:
         """`exprs` as they are evaluated in `scope`, and the checks that must come first."""
-        self._checks, self._done, self._sites, self._failed = {}, {}, Counter(), set()
         site = _Site(scope, reduce(Facts.assuming, conds, scope.facts), conds)
         check_inlining(exprs, self.stage, self.request.state)
+        try:
+            return self._read_all(exprs, site, is_tangled=False)
+        except _Tangled:
+            return self._read_all(exprs, site, is_tangled=True)
+
+    def _read_all(
+        self, exprs: Sequence[Expr], site: _Site, is_tangled: bool
+    ) -> tuple[list[Expr], list[ir.Check]]:
+        self._checks, self._done, self._sites, self._failed = {}, {}, Counter(), set()
+        self._known, self._apart, self._is_tangled = {}, {}, is_tangled
         results = [self._whole(substitute(expr, self.roots), site) for expr in exprs]
         return results, list(self._checks.values())
 
@@ -138,7 +157,11 @@ class Reader:
 
         In a chain of padded stencils, the number of ways to reach an element doubles at each stage.
         """
-        if self._sites[expr] <= _MOST_SITES or site.outer is None:
+        if site.outer is None:
+            return None
+        if self._is_tangled and expr.size > _SMALL and not self._is_trying:
+            return self._with_its_own_check(expr, site)
+        if self._sites[expr] <= _MOST_SITES:
             return None
         *between, root = site.outward()[1:]
         options = [root, *reversed(between)]
@@ -152,7 +175,10 @@ class Reader:
             inside = simplify(build.all_of(sides), self._no_facts)
             if site.conds != (*root.conds, inside) and site.facts.proves(inside):
                 options.insert(1, root.under(inside))
-        return next(filter(None, (self._attempt(expr, option) for option in options)), None)
+        found = next(filter(None, (self._attempt(expr, option) for option in options)), None)
+        if found or self._sites[expr] <= _MOST_UNSHARED or expr.size <= _SMALL:
+            return found
+        raise _NeedsItsConditions if self._is_trying else _Tangled
 
     def _attempt(self, expr: Expr, site: _Site) -> Expr | None:
         if (expr, site.conds) in self._failed:
@@ -165,6 +191,29 @@ class Reader:
             return None
         finally:
             self._known, self._is_trying = before
+
+    def _with_its_own_check(self, expr: Expr, site: _Site) -> Expr:
+        """Expand `expr` once for all sites. Only its check is put under each site's conditions."""
+        if expr not in self._apart:
+            before = self._checks, self._done, self._known, self._is_apart
+            self._checks, self._done, self._known, self._is_apart = {}, {}, {}, True
+            value = self._expand(expr, site.outward()[-1])
+            self._apart[expr] = value, self._as_one(list(self._checks.values()))
+            self._checks, self._done, self._known, self._is_apart = before
+        value, check = self._apart[expr]
+        if check:
+            self._add_check(check, site)
+        return value
+
+    def _as_one(self, checks: list[ir.Check]) -> ir.Check | None:
+        """In their order, because a later one may make a read that an earlier one guards."""
+        if len(checks) < 2:
+            return next(iter(checks), None)
+        cond = reduce(lambda a, b: build.select(a, b, build.FALSE), (x.cond for x in checks))
+        label = self.request.labels.label
+        read = " or ".join(dict.fromkeys(label(x.tensor) for x in self.checked_indices))
+        message = f"{label(self.stage.op.outputs[0])} reads {read} at an index out of range."
+        return replace(checks[0], cond=cond, message=(message,))
 
     @recursive
     def _expand(self, expr: Expr, site: _Site) -> Expr:
@@ -238,17 +287,21 @@ class Reader:
     def _check(
         self, tensor: Tensor, dimension: int, index: Expr, extent: Expr, cond: Expr, site: _Site
     ) -> None:
-        for earlier in reversed(site.pending):
-            cond = build.select(earlier, cond, build.TRUE)
         reader, label = self.request.name(self.stage), self.request.labels.label
         reads = f"{label(self.stage.op.outputs[0])} reads {label(tensor)} at index "
         advice = f". The index is `{_brief(index)}`: check the arrays and sizes it comes from."
         message = reads, index, f" of axis {dimension}, whose extent is ", extent, advice
         origin = Origin(reader, role=f"check {self.request.names[tensor]}")
-        self._checks.setdefault(cond, ir.Check(cond, "bounds", message, origin=origin))
+        self._add_check(ir.Check(cond, "bounds", message, origin=origin), site)
         loaded = {x.node for x in self.stage.op.reduce_axis if x.start.reads or x.stop.reads}
         from_data = index.reads or any(self.roots[var] in index.uses for var in loaded)
         self.checked_indices.append(CheckedIndex(tensor, index, extent, from_data))
+
+    def _add_check(self, check: ir.Check, site: _Site) -> None:
+        cond = check.cond
+        for earlier in reversed(site.pending):
+            cond = build.select(earlier, cond, build.TRUE)
+        self._checks.setdefault(cond, replace(check, cond=cond))
 
     def _refuse_if_certain(
         self, tensor: Tensor, dimension: int, index: Expr, in_range: Expr, site: _Site
@@ -256,7 +309,7 @@ class Reader:
         """Raise `BoundsError` if there is a point at which the read happens and is out of range."""
         limits_hold = [build.less(limit.value, limit.extent) for limit in self.stage.op.limits]
         happens = substitute(build.all_of([*limits_hold, *site.conds]), self.roots)
-        if in_range.reads or happens.reads:
+        if in_range.reads or happens.reads or self._is_apart:
             return
         box = overall_box(self.stage, self.roots, site.scope, self.facts)
         point = None if box is None else failing_corner(box, happens, in_range, self.facts)

@@ -123,6 +123,22 @@ def test_a_load_that_helps_decide_whether_it_is_needed(text, run):
     np.testing.assert_array_equal(run(elementwise(formula), X), expected)
 
 
+def test_one_load_that_decides_its_own_need_costs_one_more_round():
+    def formula(x, i, loads):
+        before = hand.load(x, b.sub(i, 1))
+        value = ir.Select(b.less(3, i), before, number(-2))
+        value = ir.Select(b.less(value, number(1)), b.add(before, value), value)
+        for n in range(loads):
+            other = ir.Select(b.less(n % 7, i), value, hand.load(x, b.floormod(b.add(i, n), 99)))
+            value = b.add(other, ir.Select(b.less(i, 10), value, number(n)))
+        return value
+
+    def length(loads):
+        return len(emit_kernel(elementwise(lambda x, i: formula(x, i, loads)), HOST).text)
+
+    assert length(60) < 2.5 * length(30)
+
+
 @pytest.mark.parametrize("plan", ["in_one_round", "in_rounds"])
 @pytest.mark.parametrize("seed", range(12))
 def test_predication_makes_exactly_the_calls_that_branching_would(seed, plan, monkeypatch):

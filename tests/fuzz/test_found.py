@@ -170,3 +170,30 @@ def test_an_index_with_too_many_bounds_to_list_needs_the_whole_tensor():
     a = numbers(60)
     terms = [a[at] * 2 if 0 <= (at := scattered(k)) < 60 else 1 for k in range(60)]
     np.testing.assert_array_equal(irlab.build(s, [A, out])(a), np.cumsum(terms[::-1])[::-1])
+
+
+def chain_of_choices(rounds, inner):
+    """Each round uses the last under two conditions, so no condition makes it certain."""
+    x, at = te.placeholder((8,), name="x"), te.placeholder((8,), "int32", name="at")
+
+    def body(i):
+        value = inner(x, at, i)
+        for n in range(rounds):
+            left = te.if_then_else(x[i] > n - 40, value, 1.0)
+            value = te.max(left, te.if_then_else(x[7 - i] > n - 30, value + 1.0, 2.0))
+        return value
+
+    out = te.compute((8,), body, name="out")
+    return irlab.build(te.create_schedule(out), [x, at, out])
+
+
+@pytest.mark.parametrize(("reads", "rounds"), [(1, 16), (2, 8)])
+def test_an_index_under_a_long_chain_of_choices_is_checked_only_where_it_is_read(reads, rounds):
+    kernel = chain_of_choices(rounds, lambda x, at, i: x[at[i]] if reads == 1 else x[at[at[i]]])
+    x, at = np.float32([1, -50, 3, 4, 5, 6, -50, 8]), np.int32([7, 99, 0, 2, 3, 4, -1, 5])
+    live = [0, 2, 3, 4, 5, 7]
+    expected = np.full(8, 2, np.float32)
+    expected[live] = x[at[live] if reads == 1 else at[at[live]]] + rounds
+    np.testing.assert_array_equal(kernel(x, at), expected)
+    with pytest.raises(irlab.BoundsError, match=r"out reads .*x"):
+        kernel(np.abs(x), at)
