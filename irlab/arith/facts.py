@@ -122,21 +122,26 @@ class Facts:
 
     def proves(self, cond: Expr) -> bool:
         """Whether the scalar condition certainly holds."""
-        return all(map(self._proves_conjunct, build.conjuncts(cond)))
+        if cond not in self._proved:
+            self._proved[cond] = all(map(self._proves_conjunct, build.conjuncts(cond)))
+        return self._proved[cond]
 
     def refutes(self, cond: Expr) -> bool:
         """Whether the scalar condition certainly fails."""
         return any(self.proves(build.negate(part)) for part in build.conjuncts(cond))
 
-    @recursive
     def _proves_conjunct(self, cond: Expr) -> bool:
         match cond:
             case Binary("|", a, b) | Select(a, Const(True), b) if not is_heavily_shared(cond):
-                return self.proves(a) or self.assuming(build.negate(a)).proves(b)
+                return self._proves_either(a, b)
             case Binary("!=", a, b) if a.type.is_integer:
                 return self.proves(build.less(a, b)) or self.proves(build.less(b, a))
         rows = inequalities(cond)
         return rows is not None and all(map(self.nonnegative, rows))
+
+    @recursive
+    def _proves_either(self, a: Expr, b: Expr) -> bool:
+        return self.proves(a) or self.assuming(build.negate(a)).proves(b)
 
     def nonnegative(self, form: Linear) -> bool:
         """Whether `form >= 0` certainly holds: by ranges if they settle it, else by elimination."""

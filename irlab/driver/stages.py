@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from irlab import ir, lazy
+from irlab.arith import Facts
 from irlab.arith.prologue import prologue_facts
 from irlab.backends.registry import get_backend
 from irlab.driver.snapshot import Snapshot
@@ -58,10 +59,12 @@ def all_stages(plan: LoopPlan, externs: Externs) -> list[Snapshot]:
         )
         for name, x in written.items()
     ]
-    return snapshots + later_stages(snapshots[-1], request.state, request.target)
+    return snapshots + later_stages(snapshots[-1], request.state, request.target, plan.facts)
 
 
-def later_stages(last: Snapshot, state: State, target: Target) -> list[Snapshot]:
+def later_stages(
+    last: Snapshot, state: State, target: Target, facts: Facts | None = None
+) -> list[Snapshot]:
     """The stages that follow `last`. `state` has the passes that the user added."""
     passes, built_in = _passes(state, target), stage_names(target.backend)
     names = ["bounds", *(each.name for each in passes)]
@@ -69,7 +72,7 @@ def later_stages(last: Snapshot, state: State, target: Target) -> list[Snapshot]
     if last.name == "strides":  # the schedule is not part of it, so its loops run as they are
         function = replace(last.function, stage="bounds")
         snapshots.append(Snapshot("bounds", function, False, last._externs, SUMMARIES["bounds"]))
-    facts = prologue_facts(last.function)
+    facts = facts or prologue_facts(last.function)
     for each in passes[names.index(snapshots[-1].name) :]:
         before, events = snapshots[-1].function, list[Event]()
         function = each.run(before, Context(target, facts, events.append))

@@ -57,7 +57,8 @@ class TotalPromoter:
         """The places that `loop` reads, then writes, in every iteration, and in no other way."""
 
         def stays(store: ir.Store) -> bool:
-            return store.buffer not in self.registers and loop.var not in stored_place(store).uses
+            parts = (*store.indices, store.mask or build.TRUE)
+            return store.buffer not in self.registers and all(loop.var not in x.uses for x in parts)
 
         if not any(isinstance(x, ir.Store) and stays(x) for x in statements(loop.body)):
             return []  # as in most loops, and without a proof that those inside it run
