@@ -182,6 +182,7 @@ class _Verifier:
                 check_access(buffer, indices, None, self.flat)
             case Tensorized(name, part):
                 require((name, part) in self.intrinsics, f"There is no intrinsic {name}.{part}.")
+                require(place != "vector loop", "An intrinsic cannot run in a vectorized loop.")
             case Evaluate(value):
                 calls = (isinstance(x, Extern) for x in subexpressions(value, only_reading=True))
                 require(any(calls), "This value is computed, but not used.")

@@ -10,6 +10,7 @@ from irlab import te
 from irlab.checking.memory import StrayAccess
 from tests.agreement import agree, numbers, row_reduction, vectorized
 from tests.fuzz.harness import verify
+from tests.fuzz.intrinsics import intrinsic
 
 
 @pytest.mark.parametrize("index_type", ["int16", "uint32", "int32", "int64"])
@@ -197,3 +198,16 @@ def test_an_index_under_a_long_chain_of_choices_is_checked_only_where_it_is_read
     np.testing.assert_array_equal(kernel(x, at), expected)
     with pytest.raises(irlab.BoundsError, match=r"out reads .*x"):
         kernel(np.abs(x), at)
+
+
+def test_an_edit_cannot_put_an_intrinsic_in_a_vectorized_loop():
+    A, B = te.placeholder((2, 1), "int8", "A"), te.placeholder((1, 4), "int8", "B")
+    k = te.reduce_axis((0, 1), "k")
+    T = te.compute((2, 4), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), "T")
+    s = te.create_schedule(T)
+    s[T].tensorize(
+        s[T].tile(*T.op.axis, 1, 2)[2], intrinsic("int8", 1, 2, 1, True, True, True, False)
+    )
+    text = str(irlab.lower(s, [A, B, T]).snapshots["bounds"])
+    with pytest.raises(irlab.ParseError, match="intrinsic cannot run in a vectorized loop"):
+        irlab.parse(text.replace("j.outer in range", "j.outer in vectorized"))
