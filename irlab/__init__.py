@@ -27,27 +27,32 @@ from irlab.targets import Target, get_target
 if TYPE_CHECKING:
     from irlab import compat, gallery, ops
     from irlab.backends.mlir import to_linalg, to_transform
+    from irlab.cost.estimate import Estimate
     from irlab.driver.check import CheckResult, check
     from irlab.driver.edited import parse
+    from irlab.driver.machine import Machine, machine
     from irlab.explorer import explore
     from irlab.search.sweep import sweep
 
 __version__ = "0.1.0"
 __all__ = [
     "Access", "ArgumentError", "Bounds", "BoundsError", "Cancellation", "Cancelled", "CheckResult",
-    "DefinitionError", "Error", "Fix", "Kernel", "Lowering", "ParseError", "Pass", "Remark",
-    "ScheduleError", "Snapshot", "Target", "TargetError", "Timing", "build", "check", "compat",
-    "explore", "gallery", "get_target", "ir", "lower", "ops", "parse", "sweep", "te", "to_linalg",
-    "to_transform",
+    "DefinitionError", "Error", "Estimate", "Fix", "Kernel", "Lowering", "Machine", "ParseError",
+    "Pass", "Remark", "ScheduleError", "Snapshot", "Target", "TargetError", "Timing", "build",
+    "check", "compat", "explore", "gallery", "get_target", "ir", "lower", "machine", "ops", "parse",
+    "sweep", "te", "to_linalg", "to_transform",
 ]  # fmt: skip
 
 #: What `import irlab` leaves until it is first used, and the module that has it.
 _LAZY = {
     "CheckResult": "irlab.driver.check",
+    "Estimate": "irlab.cost.estimate",
+    "Machine": "irlab.driver.machine",
     "check": "irlab.driver.check",
     "compat": "irlab.compat",
     "explore": "irlab.explorer",
     "gallery": "irlab.gallery",
+    "machine": "irlab.driver.machine",
     "ops": "irlab.ops",
     "parse": "irlab.driver.edited",
     "sweep": "irlab.search.sweep",

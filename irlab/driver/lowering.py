@@ -34,11 +34,13 @@ from irlab.targets import Target
 
 if TYPE_CHECKING:
     from irlab.backends import mlir
+    from irlab.cost.estimate import Estimate
     from irlab.driver import edited as safety
-    from irlab.driver import explaining
+    from irlab.driver import explaining, predicting
 else:
     safety = lazy.module("irlab.driver.edited")
     explaining = lazy.module("irlab.driver.explaining")
+    predicting = lazy.module("irlab.driver.predicting")
     mlir = lazy.module("irlab.backends.mlir")
 
 
@@ -97,6 +99,10 @@ class Lowering(Displayed):
     def remarks(self) -> list[Remark]:
         """What lowering decided, and why."""
         return explaining.list_remarks(self._plan, list(self.snapshots.values()), self._repaired)
+
+    def estimate(self, sizes: Mapping[Any, Any] | None = None) -> Estimate:
+        """Predict a call's time from the plan. `sizes` gives symbols a value: `{"n": 512}`."""
+        return predicting.estimate_of(self._plan, list(self.snapshots.values()), sizes)
 
     def strides(self, *arrays: object) -> dict[str, int]:
         """The value that a call with these arrays gives each size and stride symbol."""

@@ -10,7 +10,7 @@ from irlab.ir.expr import Expr, Load, Ramp, Spread
 Pattern = Literal["scalar", "contiguous", "broadcast", "strided", "gather"]
 
 #: A load is made of one run and a shuffle while the run is at most this many vectors long.
-_LONGEST_RUN = 4
+LONGEST_RUN = 4
 
 
 def index_pattern(index: Expr) -> Pattern:
@@ -43,4 +43,4 @@ def loads_as_run(load: Load) -> bool:
         return False
     offsets = found[1]
     dense = load.buffer.element_strides[-1:] == (ONE,)
-    return dense and max(offsets) - min(offsets) < _LONGEST_RUN * len(offsets)
+    return dense and max(offsets) - min(offsets) < LONGEST_RUN * len(offsets)

@@ -147,6 +147,15 @@ class LoopPlan:
         return [read for tensor in stage.op.outputs for read in self.reads.get(tensor, ())]
 
     @cached_property
+    def inlined_reads(self) -> dict[str, dict[Tensor, list[tuple[Expr, ...]]]]:
+        """For each nest by name, the inlined tensors in its formula, and where it reads them."""
+        found: dict[str, dict[Tensor, list[tuple[Expr, ...]]]] = {}
+        for tensor, reads in self.reads.items():
+            for read in reads if tensor not in self.storage else ():
+                found.setdefault(read.reader, {}).setdefault(tensor, []).append(read.indices)
+        return found
+
+    @cached_property
     def _children(self) -> dict[Level | None, list[Nest]]:
         children: dict[Level | None, list[Nest]] = {}
         for nest in self.nests.values():

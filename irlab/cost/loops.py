@@ -1,0 +1,255 @@
+"""The loops around one tensor's formula, as numbers: how often each runs, and how indices move."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
+
+from irlab import ir
+from irlab.arith import linear
+from irlab.cost.sweeps import Sweep
+from irlab.ir import Expr, LoopKind, build
+from irlab.ir.visit import loads, subexpressions, substitute
+from irlab.planning.plan import Nest
+from irlab.planning.scope import Header
+from irlab.recursion import recursive
+from irlab.schedule.steps.loops.tensorize import Tensorize
+
+#: A value for each symbol.
+Sizes = Mapping[ir.Var, float]
+_TYPICAL_LOADED_EXTENT = 16
+
+
+@dataclass(slots=True, eq=False)
+class Loop:
+    """`trips` is the mean number of iterations, which tails can make less than `extent`."""
+
+    header: ir.For
+    kind: LoopKind
+    is_reduction: bool
+    extent: int = 1
+    trips: float = 1
+    #: Whether a guard is tested in each iteration, and whether data decides when it ends.
+    is_guarded: bool = False
+    is_ragged: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.header.var.name
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it is still a loop in the machine code."""
+        return self.extent > 1 and self.kind not in (LoopKind.VECTORIZED, LoopKind.UNROLLED)
+
+
+class Loops:
+    """Outermost first. The first `enclosing` are those of the stages that `nest` is computed in.
+
+    `lanes` is how many of its elements fill a vector register.
+    """
+
+    def __init__(self, nest: Nest, sizes: Sizes, lanes: int) -> None:
+        self.nest, self.sizes, self.native_lanes = nest, sizes, lanes
+        headers = [*nest.at.headers, *(x for x in nest.items if isinstance(x, Header))]
+        self.enclosing = sum(isinstance(x, ir.For) for x in nest.at.headers)
+        self._loops = [
+            Loop(x, x.kind, n >= self.enclosing and x.var not in nest.spatial)
+            for n, x in enumerate(x for x in headers if isinstance(x, ir.For))
+        ]
+        #: What each axis is in terms of the loops, and the values that are loaded once.
+        self.bindings = {x.var: x for x in headers if not isinstance(x, ir.For)}
+        self._loaded = {x.var for x in headers if isinstance(x, ir.Let)}
+        self._sweeps: dict[Expr, Sweep] = {}
+        self._counts: dict[int, float] = {}
+        for position, loop in enumerate(self._loops):
+            self._measure(position, loop)
+        self._assume_an_ideal_intrinsic()
+        for binding in self.bindings.values():
+            if isinstance(binding, ir.Within) and not binding.exact:
+                self._apply_guard(binding)
+        if self.vector and any(isinstance(x, ir.Extern) for x in subexpressions(*nest.values)):
+            self.vector.kind = LoopKind.SERIAL
+
+    def __len__(self) -> int:
+        return len(self._loops)
+
+    def __getitem__(self, position: int) -> Loop:
+        return self._loops[position]
+
+    def __iter__(self) -> Iterator[Loop]:
+        return iter(self._loops)
+
+    @property
+    def vector(self) -> Loop | None:
+        return next((x for x in self._loops if x.kind is LoopKind.VECTORIZED), None)
+
+    @cached_property
+    def lane(self) -> int:
+        """The vector loop, as a set."""
+        return self.those(lambda loop: loop.kind is LoopKind.VECTORIZED and loop.extent > 1)
+
+    @cached_property
+    def lanes(self) -> int:
+        return self.vector.extent if self.vector else 1
+
+    @cached_property
+    def repeating(self) -> int:
+        return self.those(lambda loop: loop.repeats)
+
+    @cached_property
+    def spatial(self) -> int:
+        return self.those(lambda loop: not loop.is_reduction and loop.extent > 1)
+
+    @cached_property
+    def every(self) -> int:
+        return self.those(lambda loop: loop.extent > 1)
+
+    @cached_property
+    def entries(self) -> list[float]:
+        """How often each loop is entered and, last, how often the formula is reached."""
+        counts = [1.0]
+        for loop in self._loops:
+            counts.append(counts[-1] * loop.trips)
+        return counts
+
+    def those(self, test: Callable[[Loop], bool]) -> int:
+        return sum(1 << n for n, loop in enumerate(self._loops) if test(loop))
+
+    def among(self, loops: int) -> list[Loop]:
+        return [loop for n, loop in enumerate(self._loops) if loops >> n & 1]
+
+    def executions(self, depends_on: int) -> float:
+        """How often a value is computed if it depends on these loops. A whole vector counts once.
+
+        LLVM moves it out of the inner loops that it does not depend on, and lets unrolled copies
+        share it.
+        """
+        if depends_on not in self._counts:
+            inside = max((depends_on & self.repeating).bit_length(), self.enclosing)
+            counted = (depends_on | (1 << inside) - 1) & ~self.lane
+            self._counts[depends_on] = math.prod(x.trips for x in self.among(counted))
+        return self._counts[depends_on]
+
+    def number(self, expr: Expr) -> float:
+        """The value of an extent or a stride."""
+        return float(expr.value) if isinstance(expr, ir.Const) else self.sweep(expr).high
+
+    def sweep(self, index: Expr) -> Sweep:
+        if index not in self._sweeps:
+            self._sweeps[index] = self._new_sweep(index)
+        return self._sweeps[index]
+
+    @recursive
+    def _new_sweep(self, index: Expr) -> Sweep:
+        depth, form = len(self), linear(index) if index.type.is_integer else None
+        if form is not None and index not in form.terms:
+            result = Sweep.fixed(form.constant, depth)
+            for atom, coefficient in form.terms.items():
+                result = result.plus(self.sweep(atom), coefficient)
+            return result
+        if isinstance(index, ir.Var):
+            return self._of_name(index)
+        parts = [self.sweep(child) for child in index.children]
+        match index:
+            case ir.Cast() if index.value.type.is_integer:
+                return parts[0]
+            case ir.Select():
+                return parts[1].either(parts[2])
+            case ir.Call("abs"):
+                return parts[0].either(parts[0])
+            case ir.Binary(op) if form and (found := _operation(op, *parts)):
+                return found
+        return Sweep.unknown(reduce(or_, (part.loops for part in parts), 0), depth)
+
+    def _of_name(self, var: ir.Var) -> Sweep:
+        binding = self.bindings.get(var)
+        if binding is None:
+            return Sweep.fixed(self.sizes.get(var, 0), len(self))
+        value = self.sweep(binding.value)
+        if isinstance(binding, ir.Let):
+            return value
+        return value.within(self.sweep(binding.start).low, self.sweep(binding.stop).high - 1)
+
+    def _measure(self, position: int, loop: Loop) -> None:
+        stop = self.sweep(loop.header.stop)
+        low, high = stop.low, stop.high
+        if not self._loaded.isdisjoint(loop.header.stop.uses):
+            loop.is_ragged, low = True, self._mean_loaded_extent(loop)
+            high = low
+        loop.extent = max(math.ceil(high), 0)
+        loop.trips = (max(low, 0) + max(high, 0)) / 2
+        self._sweeps[loop.header.var] = Sweep.counting(position, loop.extent, len(self))
+
+    def _mean_loaded_extent(self, loop: Loop) -> float:
+        """A range that comes from data usually gives each row its part of one long array."""
+        op, typical = self.nest.stage.op, float(_TYPICAL_LOADED_EXTENT)
+        for axis in (x for x in op.reduce_axis if x.length.reads):
+            rows = math.prod(self.number(x.stop) for x in op.axis if x.node in axis.length.uses)
+            for load in loads(*op.values):
+                if load.indices == (axis.node,):
+                    typical = self.number(load.buffer.extents[0]) / max(rows, 1)
+        stop = substitute(
+            loop.header.stop, dict.fromkeys(self._loaded, build.const(math.ceil(typical)))
+        )
+        return self.number(stop)
+
+    def _assume_an_ideal_intrinsic(self) -> None:
+        """Its code is unknown, so it counts as its loops: the longest a vector, others unrolled."""
+        items = self.nest.items
+        start = next((n for n, x in enumerate(items) if isinstance(x, Tensorize)), len(items))
+        inside = [loop for loop in self._loops if loop.header in items[start:]]
+        for loop in inside:
+            loop.kind = LoopKind.UNROLLED
+        if inside:
+            max(inside, key=lambda loop: loop.extent).kind = LoopKind.VECTORIZED
+
+    def _apply_guard(self, within: ir.Within) -> None:
+        """Take the iterations that a guard skips off the loop that makes the longest steps."""
+        value = self.sweep(within.value)
+        covered, live = value.widths[0] + 1, self.sweep(within.var).widths[0] + 1
+        moving = sorted(self.among(value.loops), key=lambda x: -abs(self._step(value, x)))
+        if live >= covered or value.loaded or not moving:
+            return
+        vector = self.vector if self.vector in moving else None
+        if within.tail in ("guard", "mask"):
+            max(moving, key=self._loops.index).is_guarded = True
+        if vector and within.tail == "guard":
+            vector.kind = LoopKind.SERIAL
+        elif vector and abs(self._step(value, vector)) == 1:
+            if within.tail == "mask":
+                return
+            left, register = live % vector.extent, min(vector.extent, self.native_lanes)
+            # A peeled element takes as long as a whole register of them.
+            live += register * (left if within.tail == "peel" else -(-left // register)) - left
+        if moving[0] is not vector:
+            moving[0].trips *= live / covered
+        elif within.tail == "peel":
+            vector.kind, vector.trips = LoopKind.SERIAL, self.sweep(within.var).widths[0] + 1
+        else:
+            vector.extent = vector.trips = min(math.ceil(live), vector.extent)
+
+    def _step(self, sweep: Sweep, loop: Loop) -> float:
+        return sweep.steps[self._loops.index(loop)]
+
+
+def _operation(op: str, a: Sweep, b: Sweep) -> Sweep | None:
+    """`a op b`, for the operations that are not linear but still move in an orderly way."""
+    if op == "*" and not (a.loops and b.loops):
+        moving, factor = (a, b.low) if a.loops else (b, a.low)
+        return Sweep.fixed(0, len(a.steps)).plus(moving, factor)
+    if op in ("min", "max"):
+        extreme = min if op == "min" else max
+        return a.either(b).within(extreme(a.low, b.low), extreme(a.high, b.high))
+    if b.loops or b.low <= 0:
+        return None
+    if op in ("//", "truncdiv", ">>"):
+        return a.divided(2 ** min(b.low, 64) if op == ">>" else b.low)
+    if op in ("%", "truncmod", "&"):
+        size = b.low + (op == "&")
+        start = 0 if a.loops else a.low % size
+        return a._replace(low=start, uneven=a.loops).within(0, size - 1)
+    return None

@@ -1,0 +1,111 @@
+"""Where one tensor's time goes, by cause. The largest cause is its bottleneck."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from irlab import ir
+from irlab.cost.limits import Cost, rough
+from irlab.cost.loops import Loops
+from irlab.cost.model import NestTime
+from irlab.cost.operations import price
+from irlab.ir import Expr
+from irlab.ir.visit import subexpressions
+from irlab.planning.plan import LoopPlan
+
+#: Computing each element this many times over is worth a mention.
+_NOTABLY_OFTEN = 1.25
+
+
+def losses(timed: NestTime, plan: LoopPlan) -> list[Cost]:
+    """For each cause, the seconds that would be saved if it alone were put right. Largest first.
+
+    They overlap, and so do not add up. That of "compute" is what the arithmetic itself takes.
+    """
+    core, limits = timed.core_seconds, timed.limits
+    arithmetic = next(x for x in limits if x.kind == "compute")
+    scale = core / limits[0].seconds if limits[0].seconds else 0
+    found = [replace(x, seconds=(x.seconds - arithmetic.seconds) * scale) for x in limits]
+    found += [*_narrow(timed), *_repeated(timed, plan)]
+    used = min(timed.loops.lanes / timed.loops.native_lanes, 1)
+    wasted = max((x.seconds / core for x in found if x.kind == "recomputed" and core), default=0)
+    found.append(replace(arithmetic, seconds=arithmetic.seconds * scale * used * (1 - wasted)))
+    if timed.waiting:
+        found.append(replace(timed.waiting, seconds=timed.waiting_seconds))
+    if timed.forks:
+        chain = (f"{timed.nest.name} hands a loop to the threads {rough(timed.forks)} times.",)
+        found.append(Cost("overhead", timed.fork_seconds, chain))
+    largest: dict[str, Cost] = {}
+    for cost in sorted(found, key=lambda cost: -cost.seconds):
+        if cost.seconds > 0:
+            largest.setdefault(cost.kind, cost)
+    return list(largest.values())
+
+
+def _narrow(timed: NestTime) -> Iterator[Cost]:
+    loops, name = timed.loops, timed.nest.name
+    lanes, native = loops.lanes, loops.native_lanes
+    room = min(native, math.prod(loop.extent for loop in loops))
+    if lanes * 2 > room:
+        return
+    dtype = max((value.type for value in timed.nest.values), key=lambda type: type.nbytes)
+    if lanes > 1:
+        cause = f"The vectors of {name} have {lanes} lanes."
+    elif timed.nest.stage.vectorized_by is not None:
+        cause = f"`{timed.nest.stage.vectorized_by}` has no effect, so {name} is still scalar."
+    else:
+        cause = f"No loop of {name} is vectorized, so each instruction works on one element."
+    effect = f"A register holds {native} of {dtype}, so {native - lanes} of {native} lanes idle."
+    yield Cost("scalar", timed.core_seconds * (1 - lanes / room), (cause, effect))
+
+
+def _repeated(timed: NestTime, plan: LoopPlan) -> Iterator[Cost]:
+    loops, nest = timed.loops, timed.nest
+    if nest.stage.attachment:
+        made = math.prod(loop.trips for loop in loops.among(loops.spatial))
+        if (times := made / _distinct(loops, [nest.element])) >= _NOTABLY_OFTEN:
+            chain = (
+                f"{nest.name} is computed afresh in each iteration of "
+                f"{nest.stage.attachment.axis.name}, and those parts overlap.",
+                f"So each element is computed about {times:.3g} times.",
+            )
+            yield Cost("recomputed", timed.core_seconds * (1 - 1 / times), chain)
+    wasted, worst = 0.0, (0.0, "", 0.0)
+    for tensor, reads in plan.inlined_reads.get(nest.name, {}).items():
+        stage, places = plan.request.state.producer(tensor), list(dict.fromkeys(reads))
+        assert stage is not None
+        made = sum(_evaluations(loops, place) for place in places)
+        needed = _distinct(loops, places)
+        each = sum(
+            price(x, loops.lanes, timed.machine).instructions
+            for x in subexpressions(*stage.op.values, only_reading=True)
+            if not isinstance(x, ir.Load)
+        )
+        if made >= _NOTABLY_OFTEN * needed:
+            wasted += each * (made - needed)
+            worst = max(worst, (each * (made - needed), plan.request.names[tensor], made / needed))
+    if wasted:
+        chain = (
+            f"{worst[1]} is inlined, so it is computed wherever {nest.name} reads it.",
+            f"So each element is computed about {worst[2]:.3g} times.",
+        )
+        share = wasted / max(timed.core.counts.operations, wasted * worst[2] / (worst[2] - 1))
+        yield Cost("recomputed", timed.core_seconds * share, chain)
+
+
+def _evaluations(loops: Loops, indices: Sequence[Expr]) -> float:
+    depends_on = 0
+    for index in indices:
+        depends_on |= loops.sweep(index).loops
+    return loops.executions(depends_on) * (loops.lanes if depends_on & loops.lane else 1)
+
+
+def _distinct(loops: Loops, places: Sequence[Sequence[Expr]]) -> float:
+    """How many elements lie in the box around all these indices."""
+    count = 1.0
+    for indices in zip(*places, strict=True):
+        sweeps = [loops.sweep(index) for index in indices]
+        count *= max(x.high for x in sweeps) - min(x.low for x in sweeps) + 1
+    return count

@@ -1,0 +1,128 @@
+"""Which level of the memory each line comes from.
+
+A line that is used again is still in a cache if what was touched in between fits there. A loop
+carries reuse when its iterations together touch less than the sum of what each touches, and what
+lies in between is then one iteration's working set.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from irlab import ir
+from irlab.cost.loops import Loops
+from irlab.cost.machine import Machine
+from irlab.cost.streams import Stream
+from irlab.definition.tensor import Tensor
+
+#: Between two stages that share a tensor, this many others are looked at one by one.
+_MOST_BETWEEN = 8
+#: A loop's body is named by its variable, and the whole kernel by None.
+_Body = ir.Var | None
+
+
+class Reuse(NamedTuple):
+    """`bytes` of `stream` are touched again `when`, after `distance` bytes of other data."""
+
+    stream: Stream
+    bytes: float
+    distance: float
+    when: str
+    #: The loop whose whole footprint is fetched again.
+    depth: int
+
+    def missing(self, machine: Machine) -> list[float]:
+        """For each cache, the bytes that are no longer there."""
+        needed = max(self.distance, self.stream.footprints[self.depth].room)
+        return [self.bytes * _share_lost(needed / size) for size in machine.usable_caches]
+
+
+def _share_lost(fullness: float) -> float:
+    """Some lines go before a cache is full, and some stay after, since it is not perfectly fair."""
+    return min(max(1.3 * (1 - 0.6 / fullness), 0), 1) if fullness else 0
+
+
+class Reuses:
+    """The reuses in a kernel. `nests` has each one's loops and streams, in the order they run."""
+
+    def __init__(self, nests: Sequence[tuple[Loops, Sequence[Stream]]]) -> None:
+        self._loops = [loops for loops, _ in nests]
+        self._streams = [streams for _, streams in nests]
+        self._touched = [_touched(loops, streams) for loops, streams in nests]
+        bodies: dict[_Body, dict[Tensor, float]] = defaultdict(dict)
+        #: For each nest and tensor, the last nest before it that touched the tensor.
+        self._earlier: list[dict[Tensor, int]] = []
+        last: dict[Tensor, int] = {}
+        for position, (loops, touched) in enumerate(zip(self._loops, self._touched, strict=True)):
+            for depth, footprints in enumerate(touched):
+                _merge(bodies[_body(loops, depth)], footprints)
+            self._earlier.append({x: last[x] for x in touched[0] if x in last})
+            last |= dict.fromkeys(touched[0], position)
+        self._working_sets = {body: sum(found.values()) for body, found in bodies.items()}
+
+    def working_set(self, loops: Loops, depth: int) -> float:
+        """The bytes that all stages touch in one iteration of the loop around `depth`."""
+        return self._working_sets[_body(loops, depth)]
+
+    def of(self, position: int) -> Iterator[Reuse]:
+        """Every touch of a line by one nest: the first in a call is a reuse of the last call's."""
+        loops, streams = self._loops[position], self._streams[position]
+        for stream in streams:
+            earlier = self._earlier[position].get(stream.tensor)
+            shared = 0 if earlier is None else _shared_loops(loops, self._loops[earlier])
+            # Streams of one tensor may overlap, and then each brings only its share of the lines.
+            alike = [other for other in streams if other.tensor is stream.tensor]
+            fetched = [
+                loops.entries[depth] * own.bytes * self._share(position, depth, alike)
+                for depth, own in enumerate(stream.footprints)
+            ]
+            for depth in range(shared, len(loops)):
+                if (again := fetched[depth + 1] - fetched[depth]) > 0:
+                    when = f"in the next iteration of {loops[depth].name}"
+                    yield Reuse(stream, again, self.working_set(loops, depth + 1), when, depth + 1)
+            if earlier is None:
+                distance, when = self.working_set(loops, 0), "in each call"
+            else:
+                distance = self._between(earlier, position, shared)
+                when = f"after {self._loops[earlier].nest.name} has been through it"
+            yield Reuse(stream, fetched[shared], distance, when, shared)
+
+    def _share(self, position: int, depth: int, alike: list[Stream]) -> float:
+        if len(alike) == 1:
+            return 1
+        apart = sum(stream.footprints[depth].bytes for stream in alike)
+        return self._touched[position][depth][alike[0].tensor] / apart if apart else 1
+
+    def _between(self, first: int, last: int, depth: int) -> float:
+        """What is touched from one nest's use of a line to a later one's, about."""
+        if last - first > _MOST_BETWEEN:
+            return self.working_set(self._loops[last], depth)
+        found: dict[Tensor, float] = {}
+        for position in range(first, last + 1):
+            _merge(found, self._touched[position][depth])
+        return sum(found.values())
+
+
+def _body(loops: Loops, depth: int) -> _Body:
+    return loops[depth - 1].header.var if depth else None
+
+
+def _shared_loops(a: Loops, b: Loops) -> int:
+    return sum(x.header is y.header for x, y in zip(a, b, strict=False))
+
+
+def _touched(loops: Loops, streams: Sequence[Stream]) -> list[dict[Tensor, float]]:
+    """At each depth, the bytes of each tensor. However many streams it has, it has one size."""
+    found: list[dict[Tensor, float]] = [defaultdict(float) for _ in range(len(loops) + 1)]
+    for stream in streams:
+        for touched, footprint in zip(found, stream.footprints, strict=True):
+            most = max(stream.stored_bytes, footprint.bytes)
+            touched[stream.tensor] = min(touched[stream.tensor] + footprint.bytes, most)
+    return found
+
+
+def _merge(into: dict[Tensor, float], footprints: dict[Tensor, float]) -> None:
+    for tensor, size in footprints.items():
+        into[tensor] = max(into.get(tensor, 0), size)
