@@ -42,7 +42,7 @@ def _guarded(within: ir.Within, facts: Facts, axes: dict[ir.Var, Expr], ctx: Con
     for gap in () if within.exact else gaps:
         form = simplified_form(gap, ctx.facts)
         if not facts.nonnegative(form):
-            conds.append(_as_condition(form))
+            conds.append(as_condition(form))
             facts = facts.assuming(conds[-1])
     if within.exact and within.value.children:
         in_range = build.at_most(within.start, within.value), build.less(within.value, within.stop)
@@ -62,7 +62,7 @@ def _operands(op: str, expr: Expr) -> list[Expr]:
     return [expr]
 
 
-def _as_condition(form: Linear) -> Expr:
+def as_condition(form: Linear) -> Expr:
     """`form >= 0` as people write it: `i*8 + j < n`, or `1 <= i + j`."""
     falling = Linear({atom: -c for atom, c in form.terms.items() if c < 0})
     if falling.terms:

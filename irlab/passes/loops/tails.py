@@ -6,38 +6,33 @@
                 ...                             if likely(i < 1): ...       # becomes a mask
 
 This is for the tails "auto" and "peel". "guard" and "mask" keep their test in every iteration.
-The same cut takes the masks of a border test, such as inlined padding, out of the interior.
+The same cut parts a stencil's interior from its borders, where it is clamped, wrapped or padded.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import reduce
+from typing import TypeGuard
 
 from irlab import ir
 from irlab.arith import Facts, simplify
 from irlab.arith.interval import LOW, Interval, Relaxation, half_open
 from irlab.arith.linear import inequalities
 from irlab.ir import Body, Expr, LoopKind, build
-from irlab.ir.visit import (
-    bodies,
-    expressions,
-    loads,
-    map_bodies,
-    rewrite,
-    statements,
-    subexpressions,
-)
+from irlab.ir.visit import bodies, expressions, loads, map_bodies, rewrite, statements
 from irlab.passes.base import Context, lowering_pass
 from irlab.passes.cleanup import cleaned, facts_inside, lane_inside, substituted
 from irlab.passes.events import PeeledAway
+from irlab.passes.loops.borders import Borders
+from irlab.passes.loops.guards import as_condition
 from irlab.recursion import recursive
 
 #: Each cut copies the loop's body, so only this many may nest.
 _MOST_NESTED_CUTS = 4
-#: An `if_then_else` is a border test if it can fail only in this many iterations at one end.
-_WIDEST_BORDER = 2
+#: A leftover has an interior of its own only if that is this many vectors long.
+_LONG_LEFTOVER = 4
 
 
 @dataclass(frozen=True)
@@ -46,7 +41,10 @@ class _Site:
 
     ctx: Context
     arguments: frozenset[ir.Buffer | ir.Var]
+    #: None inside a vector loop whose interior has been parted from its borders.
+    borders: Borders | None
     facts: Facts
+    loops: tuple[ir.For, ...] = ()
     #: The variable of the vector loop around here, and how many loops around here were cut.
     lane: ir.Var | None = None
     cuts: int = 0
@@ -55,12 +53,16 @@ class _Site:
 
     def inside(self, stmt: ir.Stmt) -> _Site:
         facts = facts_inside(stmt, self.facts, self.lane)
-        return replace(self, facts=facts, lane=lane_inside(stmt, self.lane))
+        loops = (*self.loops, stmt) if isinstance(stmt, ir.For) else self.loops
+        return replace(self, facts=facts, loops=loops, lane=lane_inside(stmt, self.lane))
 
 
 @dataclass(frozen=True)
 class _Bound:
-    """`guard` holds for all of a loop's iterations from `value` on (`is_start`), or before it."""
+    """`guard` holds for all of a loop's iterations from `value` on (`is_start`), or before it.
+
+    The test for an interior is given as a guard with no body.
+    """
 
     guard: ir.Guard
     value: Expr
@@ -71,7 +73,7 @@ class _Bound:
     "tails", "Loops are cut where their guards begin to matter, so that full tiles run untested."
 )
 def shape_tails(function: ir.Function, ctx: Context) -> ir.Function:
-    site = _Site(ctx, frozenset(function.params), ctx.facts)
+    site = _Site(ctx, frozenset(function.params), Borders(function, ctx.facts), ctx.facts)
     return replace(function, body=_body(function.body, site))
 
 
@@ -81,7 +83,7 @@ def _body(body: Body, site: _Site) -> Body:
 
 
 def _statement(stmt: ir.Stmt, site: _Site) -> Body:
-    has_tests = any(_is_movable(x) or _load_conditions(x) for x in statements((stmt,)))
+    has_tests = any(_is_movable(x) or _has_borders(x, site) for x in statements((stmt,)))
     if not has_tests or isinstance(stmt, ir.Tensorized):
         return (stmt,)
     if isinstance(stmt, ir.If):
@@ -102,17 +104,8 @@ def _is_movable(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.Guard) and stmt.tail in ("auto", "peel")
 
 
-def _load_conditions(stmt: ir.Stmt) -> tuple[Expr, ...]:
-    """The tests that decide whether a store's value loads something."""
-    return _conditions_in(stmt.value) if isinstance(stmt, ir.Store) else ()
-
-
-@lru_cache(maxsize=64)
-def _conditions_in(value: Expr) -> tuple[Expr, ...]:
-    selects = [x for x in subexpressions(value, only_reading=True) if isinstance(x, ir.Select)]
-    # The side that loads is the interior; the other is the padding.
-    conds = [x.cond if x.then.reads else build.negate(x.cond) for x in selects]
-    return tuple(part for cond in conds for part in build.conjuncts(cond) if not part.reads)
+def _has_borders(stmt: ir.Stmt, site: _Site) -> bool:
+    return _is_vector(stmt) and site.borders is not None and site.borders.may_be_in(stmt)
 
 
 def _scalar_loop(loop: ir.For, site: _Site) -> Body | None:
@@ -121,8 +114,12 @@ def _scalar_loop(loop: ir.For, site: _Site) -> Body | None:
         return None
     if (shortened := _shortened(loop, site)) is not None:
         return _body(cleaned((shortened,), site.facts, site.lane), site)
-    bounds = list(_steady_bounds(loop, loop.body, {}, site, None))
-    return _cut(loop, bounds, site) if bounds and site.cuts < _MOST_NESTED_CUTS else None
+    if site.cuts >= _MOST_NESTED_CUTS:
+        return None
+    bounds = list(_steady_bounds(loop, loop.body, {}, site, (*site.loops, loop)))
+    guards = [bound for bound in bounds if bound.guard.body]
+    cut = _cut(loop, bounds, site)
+    return _cut(loop, guards, site) if cut is None and guards != bounds else cut
 
 
 def _enclosing_bounds(loop: ir.For, site: _Site) -> list[_Bound]:
@@ -165,33 +162,41 @@ def _narrowed(loop: ir.For, bounds: list[_Bound], facts: Facts) -> tuple[Expr, E
 
 def _without(body: Body, bounds: list[_Bound]) -> Body:
     """`body` without the guards of `bounds`. Rewriting copies a guard, so they go by condition."""
-    conds = {bound.guard.cond for bound in bounds}
+    conds = {bound.guard.cond for bound in bounds if bound.guard.body}
     return rewrite(body, lambda s: s.body if isinstance(s, ir.Guard) and s.cond in conds else (s,))
 
 
 def _steady_bounds(
-    loop: ir.For, body: Body, inner: dict[ir.Var, Interval], site: _Site, lane: ir.Var | None
+    loop: ir.For, body: Body, inner: dict[ir.Var, Interval], site: _Site, loops: tuple[ir.For, ...]
 ) -> Iterator[_Bound]:
     """For each test that this loop drives, where it holds whatever the inner loops do."""
     for stmt in body:
-        nested = inner
+        nested, around = inner, loops
         if isinstance(stmt, ir.Let):
             inner = {**inner, stmt.var: Interval((), ())}
         elif isinstance(stmt, ir.For):
-            nested = {**inner, stmt.var: half_open(stmt.start, stmt.stop)}
+            nested, around = {**inner, stmt.var: half_open(stmt.start, stmt.stop)}, (*loops, stmt)
+            if _has_borders(stmt, site) and not site.leftover:  # a leftover is not worth a cut
+                yield from _interior_bounds(loop, stmt, inner, replace(site, loops=loops))
         elif isinstance(stmt, ir.Guard) and _is_movable(stmt):
             yield from filter(None, [_solve(stmt, loop.var, inner, site)])
-        for cond in _load_conditions(stmt) if lane else ():
-            bound = _solve(ir.Guard(cond, (), origin=stmt.origin), loop.var, inner, site)
-            if bound and lane in cond.uses and _is_border(bound, loop, site.facts):
-                yield bound
         for inside in () if isinstance(stmt, ir.Tensorized) else bodies(stmt):
-            yield from _steady_bounds(loop, inside, nested, site, lane_inside(stmt, lane))
+            yield from _steady_bounds(loop, inside, nested, site, around)
 
 
-def _is_border(bound: _Bound, loop: ir.For, facts: Facts) -> bool:
-    ends = (loop.start, bound.value) if bound.is_start else (bound.value, loop.stop)
-    return facts.proves(build.at_most(ends[1], build.add(ends[0], _WIDEST_BORDER)))
+def _interior_bounds(
+    loop: ir.For, vector: ir.For, inner: dict[ir.Var, Interval], site: _Site
+) -> Iterator[_Bound]:
+    """Where `loop` enters and leaves the interior of `vector`."""
+    interior = site.borders.interior(vector, site.loops) if site.borders else None
+    for row in interior.rows if interior else ():
+        if loop.kind is LoopKind.PARALLEL and not row.mentions(inner):
+            continue  # cutting it would only make the same test
+        test = ir.Guard(as_condition(row), (), origin=vector.origin)
+        if bound := _solve(test, loop.var, inner, site):
+            ends = (bound.value, loop.start) if bound.is_start else (loop.stop, bound.value)
+            if not site.facts.proves(build.at_most(*ends)):
+                yield bound
 
 
 def _solve(
@@ -217,7 +222,7 @@ def _cut(loop: ir.For, bounds: list[_Bound], site: _Site) -> Body | None:
     """Run the iterations before, in and after the steady state as three loops."""
     facts = site.facts
     start, stop = _narrowed(loop, bounds, facts)
-    if facts.proves(build.at_most(stop, start)):
+    if not bounds or facts.proves(build.at_most(stop, start)):
         return None
     if start is not loop.start:
         start = simplify(build.minimum(start, loop.stop), facts)
@@ -266,6 +271,19 @@ def _piece(loop: ir.For, site: _Site) -> Body:
 
 
 def _vector_loop(loop: ir.For, site: _Site) -> Body | None:
+    """Use the interior's form if this is the interior. If it only may be, choose each time."""
+    room = _LONG_LEFTOVER if site.leftover else 1
+    interior = site.borders.interior(loop, site.loops, room) if site.borders else None
+    if interior is None:
+        return _partial_vector(loop, site)
+    unproved = [row for row in interior.rows if not site.facts.nonnegative(row)]
+    test = build.all_of(map(as_condition, unproved))
+    choice = ir.If(test, (interior.loop,), (loop,), origin=loop.origin)
+    without_borders = replace(site, borders=None)
+    return _body(cleaned((choice,), site.facts), without_borders)
+
+
+def _partial_vector(loop: ir.For, site: _Site) -> Body | None:
     """Peel the guarded lanes off as scalars, or leave as few as possible for a mask."""
     inside = site.inside(loop)
     bounds = _enclosing_bounds(loop, replace(inside, lane=None))
@@ -296,7 +314,7 @@ def _vector_loop(loop: ir.For, site: _Site) -> Body | None:
     return (ir.If(test, full, leftover, origin=bounds[0].guard.origin),)
 
 
-def _is_vector(stmt: ir.Stmt) -> bool:
+def _is_vector(stmt: ir.Stmt) -> TypeGuard[ir.For]:
     return isinstance(stmt, ir.For) and stmt.kind is LoopKind.VECTORIZED
 
 

@@ -123,3 +123,6 @@ def _certain_stores(body: Body, facts: Facts) -> Iterator[ir.Store]:
             yield stmt
         elif isinstance(stmt, ir.For) and facts.proves(build.less(stmt.start, stmt.stop)):
             yield from _certain_stores(stmt.body, facts)
+        elif isinstance(stmt, ir.If) and stmt.otherwise:
+            places = set(map(stored_place, _certain_stores(stmt.otherwise, facts)))
+            yield from (x for x in _certain_stores(stmt.body, facts) if stored_place(x) in places)

@@ -43,13 +43,19 @@ def _usual_strides(stmt: ir.Stmt, free: FreeStrides) -> dict[ir.Var, Expr]:
     #: For each array, the last axis that vectors run along, or None if they run across axes.
     along: dict[ir.Buffer, int | None] = {}
     for buffer, index, lane in _vector_accesses((stmt,)):
-        parts = linear(index).split(lane)
-        if parts is None and not index.reads:
+        form = linear(index)
+        is_ramp = form.split(lane) is not None
+        moving = [atom for atom in form.terms if lane in atom.uses]
+        if not is_ramp and index.reads:
+            continue
+        # A clamped or wrapped index is no ramp, but it still runs along one axis.
+        moves = any if is_ramp else all
+        own = [(symbol, axis) for symbol, (owner, axis) in free.items() if owner is buffer]
+        axes = [axis for symbol, axis in own if moves(symbol in atom.uses for atom in moving)]
+        if not is_ramp and not axes:
             along[buffer] = None
-        for symbol, (owner, axis) in free.items():
-            earlier = along.get(buffer, 0)
-            if owner is buffer and earlier is not None and parts and parts[0].mentions((symbol,)):
-                along[buffer] = max(earlier, axis)
+        elif axes and (earlier := along.get(buffer, 0)) is not None:
+            along[buffer] = max(earlier, *axes)
     return {
         symbol: build.ONE if along[buffer] == axis else build.compact_strides(buffer.extents)[axis]
         for symbol, (buffer, axis) in free.items()
