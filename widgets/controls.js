@@ -12,7 +12,7 @@ export function listenToControls(root, channel, selection) {
       copy(button, root);
     } else if (button?.dataset.zoom) {
       zoom(root.querySelector(".graph"), Number(button.dataset.zoom));
-    } else if (!target.closest("label, summary, input, select, .editor") && getSelection().isCollapsed) {
+    } else if (!target.closest("label, summary, input, select, .editor, .player") && getSelection().isCollapsed) {
       selection.toggle(target.closest("[data-is]"));
     }
   });
@@ -23,7 +23,7 @@ export function listenToControls(root, channel, selection) {
   });
 
   root.addEventListener("input", ({ target }) => {
-    if (target.type === "range") channel.sendLatest([...actionOf(target), valueOf(target)]);
+    if (target.dataset.do && target.type === "range") channel.sendLatest([...actionOf(target), valueOf(target)]);
   });
 
   const zoomByWheel = (event) => {

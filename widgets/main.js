@@ -3,6 +3,7 @@
 import { connect } from "./channel.js";
 import { listenToControls } from "./controls.js";
 import { listenToEditor, restoreEditor } from "./editor.js";
+import { Player } from "./film.js";
 import { listenToKeys } from "./keyboard.js";
 import { Selection } from "./selection.js";
 import { morph } from "./morph.js";
@@ -24,6 +25,7 @@ function render({ model, el }) {
   frame.append(root);
 
   const selection = new Selection(root);
+  const player = new Player(root);
   const channel = connect(model, root, () => paint(true));
 
   // While clicks are on their way, the controls already show a later state than Python's HTML.
@@ -41,6 +43,7 @@ function render({ model, el }) {
     restoreEditor(root, hadFocus);
     revealFocus(root);
     selection.refresh();
+    player.refresh();
     removeStill(model.get("_still_id"));
   }
 
@@ -68,6 +71,7 @@ function render({ model, el }) {
   return () => {
     for (const name of REGIONS) model.off(`change:_${name}`, queuePaint);
     resizes.disconnect();
+    player.pause();
     channel.close();
     stopAsking();
   };

@@ -9,6 +9,7 @@ from irlab.explorer.session.versions import StepStatus
 from irlab.explorer.standalone import (
     View,
     bounds_view,
+    cache_view,
     code_view,
     graph_view,
     guards_view,
@@ -20,6 +21,7 @@ from irlab.explorer.standalone import (
 from irlab.explorer.widget import Explorer, explore
 
 __all__ = [
-    "Explorer", "Result", "StepStatus", "View", "bounds_view", "code_view", "explore",
-    "graph_view", "guards_view", "slots_view", "stage_view", "strides_view", "vectors_view",
+    "Explorer", "Result", "StepStatus", "View", "bounds_view", "cache_view", "code_view",
+    "explore", "graph_view", "guards_view", "slots_view", "stage_view", "strides_view",
+    "vectors_view",
 ]  # fmt: skip

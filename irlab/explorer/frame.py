@@ -28,7 +28,10 @@ class Frame(anywidget.AnyWidget):
     """Each region is a trait of its own, so that a new time does not resend a listing."""
 
     _esm = assets.script()
-    _css = assets.styles("pictures", "explorer", "editor")
+    _css = assets.styles("pictures", "cache", "explorer", "editor")
+
+    #: Every saved output holds a copy of these, so they are only those that `_still` needs.
+    _still_styles: tuple[str, ...] = ("pictures",)
 
     _status = traitlets.Unicode().tag(sync=True)
     _schedule = traitlets.Unicode().tag(sync=True)
@@ -85,7 +88,9 @@ class Frame(anywidget.AnyWidget):
             self.send({"ticket": message["ticket"], "name": file.name}, [file.content])
 
     def _still_html(self) -> str:
-        content = join(assets.style_element("pictures"), h("div.irlab.static", self._still()))
+        content = join(
+            assets.style_element(*self._still_styles), h("div.irlab.static", self._still())
+        )
         return str(h("div.irlab-still", content, data_still=self._still_id))
 
     def _repr_mimebundle_(self, **options: Any) -> Any:

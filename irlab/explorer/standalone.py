@@ -17,7 +17,7 @@ from irlab.render.graphs import makers
 from irlab.render.markup import Markup, h
 from irlab.render.subject import Subject
 from irlab.render.view import Draw, attempt
-from irlab.render.views import assembly, bounds, graph, guards, slots, strides, vectors
+from irlab.render.views import assembly, bounds, cache, graph, guards, slots, strides, vectors
 
 Inputs = Sequence[object] | None
 Sizes = Mapping[Any, Any] | None
@@ -25,6 +25,8 @@ Sizes = Mapping[Any, Any] | None
 
 class View(Frame):
     """One view of a lowering, as an ipywidgets widget. The `*_view` functions make them."""
+
+    _still_styles = ("pictures", "cache")
 
     def __init__(self, subject: Subject, draw: Draw, **settings: object) -> None:
         self._subject, self._draw = subject, draw
@@ -84,6 +86,13 @@ def vectors_view(low: Lowering | Kernel, inputs: Inputs = None, sizes: Sizes = N
 def slots_view(low: Lowering | Kernel, inputs: Inputs = None, sizes: Sizes = None) -> View:
     """For each partial reduction, which element goes to which slot."""
     return View(_scheduled(low, inputs, sizes), slots.picture)
+
+
+def cache_view(low: Lowering | Kernel, inputs: Inputs = None, sizes: Sizes = None) -> View:
+    """A small instance's accesses, played through a toy cache beside those with no schedule."""
+    if not cache.applies(subject := _scheduled(low, inputs, sizes)):
+        raise ArgumentError("This view draws a CPU's cache, but the target is a GPU.")
+    return View(subject, cache.picture)
 
 
 def stage_view(

@@ -11,14 +11,14 @@ from irlab.render.listing import plain_listing
 from irlab.render.markup import h, join, prose
 from irlab.render.subject import Subject
 from irlab.render.view import attempt
-from irlab.render.views import graph
+from irlab.render.views import cache, graph
 
 
 def report_html(kernel: Kernel) -> str:
     """The same text for the same kernel, every time."""
     low, controls = kernel.lowering, Controls()
     subject = Subject(low)
-    cards = [remarks.card(subject, controls, number) for number in remarks.standing(subject)]
+    cards = remarks.cards(subject, controls, list(remarks.standing(subject)))
     drawn = [
         tabs.section(
             graph.TITLES[name], h("div.graph", graph.inline(make(subject))), name == "dataflow"
@@ -28,7 +28,7 @@ def report_html(kernel: Kernel) -> str:
     outputs = [
         tabs.section(tab.name, attempt(tab.draw, subject, controls))
         for tab in tabs.tabs_of(subject)
-        if not tab.is_stage and tab.name != graph.VIEW.name
+        if not tab.is_stage and tab.name not in (graph.VIEW.name, cache.VIEW.name)
     ]
     sizes = ", ".join(f"{name} = {value}" for name, value in subject.size_values.items())
     parts = {

@@ -1,12 +1,24 @@
 """Every view, in the order of the tabs."""
 
-from irlab.render.views import assembly, bounds, graph, guards, llvm, mlir, slots, strides, vectors
+from irlab.render.views import (
+    assembly,
+    bounds,
+    cache,
+    graph,
+    guards,
+    llvm,
+    mlir,
+    slots,
+    strides,
+    vectors,
+)
 
 VIEWS = [
     strides.VIEW,
     bounds.VIEW,
     guards.VIEW,
     vectors.VIEW,
+    cache.VIEW,
     llvm.VIEW,
     assembly.VIEW,
     mlir.VIEW,

@@ -1,0 +1,52 @@
+"""What only a browser shows of the pictures of time: the cache film as it plays."""
+
+import json
+
+from playwright.sync_api import expect
+
+from tests.browser.lab import click
+
+TRANSPOSE = """
+A = te.placeholder((256, 256), name="A")
+B = te.compute(A.shape, lambda i, j: A[j, i], name="B")
+s = te.create_schedule(B.op)
+s[B].tile(*B.op.axis, 16, 16)
+"""
+FILM = TRANSPOSE + "explorer.cache_view(irlab.lower(s, [A, B]))"
+
+
+def test_the_cache_film_plays_pauses_and_steps(show):
+    widget = show(FILM)
+    plain, tiled = widget.locator(".run").all()
+    expect(tiled.locator(".held")).to_have_count(16)
+    click(widget, "Pause")
+    expect(widget.get_by_role("button", name="Play")).to_be_visible()
+
+    place = widget.get_by_role("slider", name="Access")
+    place.fill("0")
+    expect(widget.locator(".run .held")).to_have_count(0)
+    click(widget, "Step", "Step", "Step", "Step")
+    expect(plain.locator(".so-far")).to_have_text("So far 1 hit, 3 missesstore B[0, 1]: hit")
+    expect(plain.locator("i.hit")).to_have_attribute("title", "B[0, 1]")
+    click(widget, "Next miss")
+    expect(tiled.locator(".now")).to_have_text("load A[2, 0]: miss")
+
+    click(widget, "8")  # a film that the reader has paused waits, at its end
+    expect(widget.get_by_role("button", name="Play")).to_be_visible()
+    for run in (plain, tiled):
+        fates = json.loads(run.get_attribute("data-film"))[2]
+        misses = run.locator(".total").inner_text()
+        expect(run.locator(".counts")).to_have_text(f"So far {fates.count(-1)} hits, {misses}")
+        expect(run.locator(".held")).to_have_count(8)
+
+
+def test_the_cache_film_waits_for_a_reader_who_wants_less_motion(page, show):
+    page.emulate_media(reduced_motion="reduce")
+    try:
+        widget = show(FILM)
+    finally:
+        page.emulate_media(reduced_motion="no-preference")
+    place = widget.get_by_role("slider", name="Access")
+    expect(place).to_have_value("1152")
+    click(widget, "Play")
+    expect(place).not_to_have_value("1152")
