@@ -69,8 +69,8 @@ def _lowering(subject: Subject) -> Markup:
     stage, controls = subject.last_stage, Controls(postponed=[])
     cards = remarks.placed(subject, stage, subject.lines(stage))
 
-    def draw(numbers: list[int]) -> list[Markup]:
-        return [remarks.card(subject, controls, number) for number in numbers]
+    def draw(numbers: list[int]) -> Markup:
+        return remarks.cards(subject, controls, numbers)
 
     placed = {number for numbers in cards.values() for number in numbers}
     rest = [number for number in remarks.standing(subject) if number not in placed]

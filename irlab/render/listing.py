@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import chain
 
 from irlab import ir
 from irlab.ir.listing import Line
@@ -102,10 +103,15 @@ def stage_listing(subject: Subject, stage: str, controls: Controls) -> Markup:
     added, removed = (set(), {}) if old is lines else changes(old, lines)
     gone = sum(map(len, removed.values()))
     show_removed = bool(controls.settings.get("removed"))
-    cards = remarks.placed(subject, stage, lines)
+    cards, opened = remarks.placed(subject, stage, lines), remarks.open_remark(subject, controls)
+    routine = remarks.routine(subject, chain(*cards.values()))
+    unfolded = {kind: bool(controls.settings.get(f"unfolded/{kind}")) for kind in routine}
+    hidden = {n for kind, found in routine.items() if not unfolded[kind] for n in found} - {opened}
 
     def extras(number: int) -> object:
-        said = [remarks.card(subject, controls, n) for n in cards.get(number, ())]
+        said = [
+            remarks.card(subject, controls, n) for n in cards.get(number, ()) if n not in hidden
+        ]
         went = removed.get(number + 1, ()) if show_removed else ()
         return said, [row("", str(old[n - 1]), mark="removed") for n in went]
 
@@ -126,11 +132,17 @@ def stage_listing(subject: Subject, stage: str, controls: Controls) -> Markup:
     edit = controls.editable and button(
         "Edit", "open_editor", stage, style="edit", aria_label=label
     )
-    head = toolbar(bool(added or gone) and h("span.muted", summary), switch, edit)
-    opened = remarks.open_remark(subject, controls)
+    folds = controls.live and [_fold(x, len(found), unfolded[x]) for x, found in routine.items()]
+    head = toolbar(bool(added or gone) and h("span.muted", summary), switch, folds, edit)
     focus = next((n for n, numbers in cards.items() if opened in numbers), None)
-    return join(
-        head, ir_listing(subject, stage, controls, dict.fromkeys(added, "added"), extras, focus)
+    code = ir_listing(subject, stage, controls, dict.fromkeys(added, "added"), extras, focus)
+    return join(head, code, not controls.live and remarks.cards(subject, controls, sorted(hidden)))
+
+
+def _fold(kind: str, count: int, is_open: bool) -> Markup:
+    label = f"Show {count} routine ", h("code", kind), " remarks"
+    return button(
+        label, "set", f"unfolded/{kind}", not is_open, style="quiet", aria_pressed=is_open
     )
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from irlab import ir
 from irlab.ir.listing import Line
 from irlab.ir.visit import loads
 from irlab.remarks.remark import Fix, Remark
 from irlab.render.controls import Controls
-from irlab.render.markup import Markup, action, button, h, prose
+from irlab.render.markup import Markup, action, button, h, join, prose
 from irlab.render.subject import Subject
 
 #: The kinds that say a schedule did not do what its author hoped, worst first.
@@ -26,6 +26,8 @@ WARNINGS = (
 #: Each fix is tried by lowering again, so a static page has those of only so many remarks,
 #: and of fewer if together they would mean lowering more than so many lines.
 _MOST_FIXED_UNASKED, _MOST_LINES = 6, 1000
+#: With more than this many, the remarks of a kind that is no warning are routine, and fold away.
+_MOST_OF_A_KIND = 2
 
 
 def standing(subject: Subject, stage: str = "") -> dict[int, Remark]:
@@ -45,6 +47,18 @@ def warnings(subject: Subject) -> list[int]:
     """The positions of the remarks that are warnings, worst first."""
     found = standing(subject).items()
     return [n for warning in WARNINGS for n, remark in found if remark.kind == warning]
+
+
+def routine(subject: Subject, numbers: Iterable[int]) -> dict[str, list[int]]:
+    """Those of these remarks that fold away, by kind."""
+    by_kind: dict[str, list[int]] = {}
+    for number in sorted(numbers):
+        by_kind.setdefault(subject.lowering.remarks[number].kind, []).append(number)
+    return {
+        kind: found
+        for kind, found in by_kind.items()
+        if kind not in WARNINGS and len(found) > _MOST_OF_A_KIND
+    }
 
 
 def open_remark(subject: Subject, controls: Controls) -> int | None:
@@ -103,6 +117,21 @@ def card(subject: Subject, controls: Controls, number: int) -> Markup:
     head = h("button.summary", title, type="button", aria_expanded=is_open, data_do=do)
     opened = is_open and (chain(remark), _fixes(subject, controls, number))
     return h(f"div.{style}", head, opened, data_focus=is_open and f"remark {number}")
+
+
+def cards(subject: Subject, controls: Controls, numbers: Sequence[int]) -> Markup:
+    """A list for a static page, in which each routine kind takes one line until it is opened."""
+    folded = routine(subject, numbers)
+    plain = [n for n in numbers if subject.lowering.remarks[n].kind not in folded]
+    folds = [
+        h(
+            "details.remark.routine",
+            h("summary", kind_tag(kind), f"{len(found)} routine remarks"),
+            (card(subject, controls, n) for n in found),
+        )
+        for kind, found in folded.items()
+    ]
+    return join((card(subject, controls, n) for n in plain), folds)
 
 
 def _listed_fixes(subject: Subject, controls: Controls, number: int) -> Markup | None:

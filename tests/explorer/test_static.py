@@ -189,3 +189,22 @@ def test_a_value_shared_forty_times_over_is_shown_edited_and_reported():
     assert len(shown(B).get_text()) < 10_000 and len(report_html(user.widget.kernel)) < 5_000_000
     user.widget.edit_ir("tails", str(user.widget.lowering.snapshots["tails"]))
     assert user.widget.result.ok
+
+
+def test_routine_remarks_fold_away_and_can_still_be_read():
+    stages = [te.placeholder((40,), name="A")]
+    for n in range(6):
+        stages.append(te.compute((40 - n,), lambda i: stages[-1][i] + 1, name=f"T{n}"))
+    user = exploring(te.create_schedule(stages[-1].op), [stages[0], stages[-1]])
+    assert [x.kind for x in user.widget.lowering.remarks] == ["shrunk"] * 5
+    user.click("bounds")
+    assert not user.texts(".listing .remark")
+    user.click("Show 5 routine shrunk remarks")
+    assert len(user.texts(".listing .remark")) == 5
+    user.click("Show 5 routine shrunk remarks")
+    user.send(user.page.select_one(".finding"))
+    assert len(user.texts(".listing .remark")) == 1
+    for page in (shown(user.widget.lowering), soup(report_html(user.widget.kernel))):
+        folds = page.select("details.routine:not([open])")
+        assert folds and all(len(fold.select(".remark")) == 5 for fold in folds)
+        assert len(page.select(".remark")) == 6 * len(folds)
