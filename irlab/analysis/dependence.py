@@ -8,6 +8,7 @@ from typing import NamedTuple
 from irlab import ir
 from irlab.arith import linear
 from irlab.ir import Body, Expr, Load, build
+from irlab.ir.access import lane_offsets
 from irlab.ir.visit import expressions, statements, subexpressions
 
 
@@ -49,6 +50,14 @@ def are_apart(a: Load, b: Load) -> bool:
     """Whether two places certainly share no element."""
     first, second = first_element(a), first_element(b)
     if first is None or second is None:
-        return False
+        return _lanes_are_apart(a.indices[0], b.indices[0])
     gap = linear(second) - linear(first)
     return not gap.terms and (gap.constant >= a.type.lanes or -gap.constant >= b.type.lanes)
+
+
+def _lanes_are_apart(a: Expr, b: Expr) -> bool:
+    first, second = lane_offsets(a), lane_offsets(b)
+    if first is None or second is None:
+        return False
+    gap = linear(second[0]) - linear(first[0])
+    return not gap.terms and set(first[1]).isdisjoint(gap.constant + n for n in second[1])

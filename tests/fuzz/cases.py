@@ -7,6 +7,7 @@ import irlab
 from irlab.search.moves import next_steps
 from irlab.targets import get_target
 from tests.fuzz.definitions import Definition, tuple_of
+from tests.fuzz.images import image_definition
 from tests.fuzz.intrinsics import tensorized_definition
 
 HEADER = """\
@@ -55,8 +56,10 @@ class Case:
     def write(self):
         """Write and run all but the last line, and return that."""
         rng, steps = self.rng, []
-        if rng.random() < 0.05:
+        if (kind := rng.random()) < 0.05:
             self.definition, steps = tensorized_definition(rng, self.externs)
+        elif kind < 0.15:
+            self.definition, steps = image_definition(rng)
         else:
             self.definition = Definition(rng, self.externs)
         definition = self.definition

@@ -3,8 +3,11 @@
 from collections import Counter
 
 from irlab import ir
+from irlab.analysis.accesses import list_accesses
+from irlab.arith import Facts
 from irlab.definition.tensor import ComputeOp, producers_first
 from irlab.ir.visit import is_heavily_shared
+from irlab.passes.loops.borders import Borders
 from tests.fuzz.externs import EXTERNS
 
 
@@ -31,4 +34,26 @@ def features(lowering):
             found.add(f"extern {kind}")
         elif isinstance(node, ir.Address):
             found.add("extern pointer")
-    return found
+    return found | set(_rewrites(lowering))
+
+
+def _rewrites(lowering):
+    """Which of the passes that reshape vector accesses found something to do."""
+    snapshots = lowering.snapshots
+
+    def vector_loops(stage):
+        body = snapshots[stage].function.body
+        return [x for x in ir.statements(body) if getattr(x, "kind", "") is ir.LoopKind.VECTORIZED]
+
+    def count(stage, pattern):
+        return sum(x.pattern == pattern for x in list_accesses(snapshots[stage].function))
+
+    borders = Borders(snapshots["flatten"].function, Facts())
+    before, after = (list(map(borders.may_be_in, vector_loops(x))) for x in ("flatten", "tails"))
+    if any(before) and after.count(False) > before.count(False):
+        yield "interior"
+    if "transpose" in snapshots and count("transpose", "gather") < count("unroll", "gather"):
+        yield "planes"
+    lets = [x for x in ir.statements(lowering.function.body) if isinstance(x, ir.Let)]
+    if any(x.var.name.endswith(".part1") for x in lets):
+        yield "interleaved"

@@ -237,10 +237,14 @@ class Access:
 
 def _opaque(mask: Value) -> Value:
     """`mask`, passed through an empty piece of assembly so that LLVM knows nothing about it."""
-    code, packed = mask.code, Type("uint", mask.type.lanes)
-    bits = code.emit(packed, f"bitcast {mask} to {spell(packed)}").to("zext", ir.INT64)
-    bits = code.emit(ir.INT64, f'call i64 asm "", "=r,0"({bits}) nounwind willreturn memory(none)')
-    return code.emit(mask.type, f"bitcast {bits.to('trunc', packed)} to {spell(mask.type)}")
+    code, lanes = mask.code, mask.type.lanes
+    # It stays in a mask register: on the way to any other, LLVM 22 may read the wrong vector.
+    widest = 64 if code.target.has("avx512bw") else 16
+    if lanes > widest:
+        return concatenate([_opaque(extract(mask, n, widest)) for n in range(0, lanes, widest)])
+    whole = mask if lanes >= 8 else concatenate([mask, *[mask.like(False)] * (8 // lanes - 1)])
+    call = f'call {spell(whole.type)} asm "", "=k,0"({whole}) nounwind willreturn memory(none)'
+    return extract(code.emit(whole.type, call), 0, lanes)
 
 
 def array_type(buffer: ir.Buffer, count: int) -> str:

@@ -17,6 +17,7 @@ from irlab.ir.visit import (
     statements,
 )
 from irlab.passes.base import Context, lowering_pass
+from irlab.passes.memory.interleaving import interleave_stores
 from irlab.passes.memory.places import has_threads, redirected
 from irlab.passes.memory.totals import TotalPromoter
 
@@ -27,9 +28,13 @@ _MOST_REGISTER_BYTES = 4096
 _Starts = dict[Load | ir.Address, int]
 
 
-@lowering_pass("registers", "Small tensors and running totals move into registers.")
+@lowering_pass(
+    "registers", "Small tensors, running totals and values to be interleaved move into registers."
+)
 def promote_to_registers(function: ir.Function, ctx: Context) -> ir.Function:
-    return replace(function, body=TotalPromoter().body(_body(function.body), ctx.facts))
+    body = TotalPromoter().body(_body(function.body), ctx.facts)
+    # Last, since totals leave their registers by stores that may be strided.
+    return replace(function, body=interleave_stores(body, ctx))
 
 
 def _body(body: Body) -> Body:

@@ -19,6 +19,7 @@ from irlab.ir.access import index_pattern
 from irlab.ir.visit import bottom_up, certain_loads, map_bodies, map_expressions
 from irlab.passes.base import Context, lowering_pass
 from irlab.passes.events import Note
+from irlab.passes.vector.planes import access_planes_whole
 
 _LANES = (4, 8, 16, 32)
 
@@ -27,7 +28,7 @@ _LANES = (4, 8, 16, 32)
     "transpose", "Strided loads that together cover a tile become whole rows and shuffles."
 )
 def transpose_in_registers(function: ir.Function, ctx: Context) -> ir.Function:
-    return replace(function, body=_body(function.body, ctx))
+    return replace(function, body=access_planes_whole(_body(function.body, ctx)))
 
 
 def _body(body: Body, ctx: Context) -> Body:

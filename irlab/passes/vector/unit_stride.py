@@ -1,7 +1,7 @@
 """A second version of vector code for the usual layout, chosen when the kernel is entered.
 
 A symbolic stride could be anything, so a vector access along it would have to be a gather.
-Nearly always it is 1.
+Nearly always it is 1, or in an image the number of channels.
 """
 
 from __future__ import annotations
@@ -18,6 +18,9 @@ from irlab.ir.visit import expressions, loads, statements
 from irlab.passes.base import Context, lowering_pass
 from irlab.passes.cleanup import cleaned, substituted
 
+#: An image has at most this many values side by side for each pixel.
+_MOST_CHANNELS = 4
+
 
 @lowering_pass(
     "unit_stride", "Loops over a view get a second, faster version for when its stride is 1."
@@ -26,21 +29,37 @@ def specialize_unit_strides(function: ir.Function, ctx: Context) -> ir.Function:
     if not (free := free_strides(function)):
         return function
     body: list[ir.Stmt] = []
-    for usual, group in groupby(function.body, key=lambda stmt: _usual_strides(stmt, free)):
-        general = tuple(group)
-        if not usual:
-            body += general
-            continue
-        test = build.all_of(_has(symbol, value, *free[symbol]) for symbol, value in usual.items())
-        fast = cleaned(substituted(general, usual), ctx.facts)
-        origin = ir.Origin(general[0].origin.tensor, role="layout test")
-        body.append(ir.If(test, fast, general, origin=origin))
+    for layouts, group in groupby(function.body, key=lambda stmt: _usual_layouts(stmt, free)):
+        general = versions = tuple(group)
+        for usual in reversed(layouts):
+            tests = (_has(symbol, value, *free[symbol]) for symbol, value in usual.items())
+            fast = cleaned(substituted(general, usual), ctx.facts)
+            origin = ir.Origin(general[0].origin.tensor, role="layout test")
+            versions = (ir.If(build.all_of(tests), fast, versions, origin=origin),)
+        body += versions
     return replace(function, body=tuple(body))
 
 
-def _usual_strides(stmt: ir.Stmt, free: FreeStrides) -> dict[ir.Var, Expr]:
-    """The strides that would make the vector accesses of `stmt` contiguous."""
-    #: For each array, the last axis that vectors run along, or None if they run across axes.
+def _usual_layouts(stmt: ir.Stmt, free: FreeStrides) -> list[dict[ir.Var, Expr]]:
+    """The strides that get a version of `stmt`, the likeliest first."""
+    along = _vector_axes(stmt, free)
+    unit: dict[ir.Var, Expr] = {}
+    packed: dict[ir.Var, Expr] = {}
+    for symbol, (buffer, axis) in free.items():
+        if buffer not in along:
+            continue
+        compact, moving = build.compact_strides(buffer.extents), along[buffer]
+        if moving is None or moving == axis:
+            unit[symbol] = packed[symbol] = compact[axis] if moving is None else build.ONE
+        # Vectors along the pixels of an image step over its few channels.
+        channels = 0 if moving is None or axis < moving else build.as_int(compact[moving]) or 0
+        if 1 < channels <= _MOST_CHANNELS:
+            packed[symbol] = compact[axis]
+    return [layout for layout in ([unit] if packed == unit else [packed, unit]) if layout]
+
+
+def _vector_axes(stmt: ir.Stmt, free: FreeStrides) -> dict[ir.Buffer, int | None]:
+    """For each array, the last axis that vectors run along, or None if they run across axes."""
     along: dict[ir.Buffer, int | None] = {}
     for buffer, index, lane in _vector_accesses((stmt,)):
         form = linear(index)
@@ -56,11 +75,7 @@ def _usual_strides(stmt: ir.Stmt, free: FreeStrides) -> dict[ir.Var, Expr]:
             along[buffer] = None
         elif axes and (earlier := along.get(buffer, 0)) is not None:
             along[buffer] = max(earlier, *axes)
-    return {
-        symbol: build.ONE if along[buffer] == axis else build.compact_strides(buffer.extents)[axis]
-        for symbol, (buffer, axis) in free.items()
-        if buffer in along and along[buffer] in (None, axis)
-    }
+    return along
 
 
 def _has(symbol: ir.Var, value: Expr, buffer: ir.Buffer, axis: int) -> Expr:
