@@ -7,7 +7,7 @@ whether a parallel loop is worth waking threads for. No result depends on them.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import reduce
 
 from irlab import ir
@@ -23,10 +23,18 @@ _MATH_COST, _FMOD_COST, _EXTERN_COST = 32, 256, 1024
 
 
 class Work:
-    """The work in one function. Calls to the `unbounded` externs may take any time at all."""
+    """The work in one function. Calls to the `unbounded` externs may take any time at all.
 
-    def __init__(self, function: ir.Function, unbounded: Collection[str]) -> None:
-        self._unbounded = unbounded
+    `known` has the work of those externs whose code tells it. The others' is a guess.
+    """
+
+    def __init__(
+        self,
+        function: ir.Function,
+        unbounded: Collection[str],
+        known: Mapping[str, int] | None = None,
+    ) -> None:
+        self._externs = {**(known or {}), **dict.fromkeys(unbounded, math.inf)}
         self._own: dict[ir.Stmt, float] = {}
         #: For each loop, constant bounds on its iterations and on the work in one. Often infinite.
         self.trips: dict[ir.For, float] = {}
@@ -62,7 +70,7 @@ class Work:
 
     def _cost(self, expr: ir.Expr) -> float:
         if isinstance(expr, ir.Extern) and not expr.name.startswith("llvm."):
-            return math.inf if expr.name in self._unbounded else _EXTERN_COST
+            return self._externs.get(expr.name, _EXTERN_COST)
         if isinstance(expr, ir.Binary) and expr.op == "truncmod" and expr.type.is_float:
             return expr.type.lanes * _FMOD_COST  # the C library's, which may go a bit at a time
         registers = (expr.type.lanes + 15) // 16 if expr.children else 0

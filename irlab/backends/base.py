@@ -62,5 +62,7 @@ class Backend(Generic[Code]):
     export: Callable[[Code], Exported]
     #: Other attributes that only this back end's kernels have.
     attributes: Mapping[str, Callable[[Code], object]] = field(default_factory=dict)
+    #: If loaded code keeps memory between calls, this gives it back.
+    free_memory: Callable[[Loaded], None] | None = None
     #: If it can tie each line of its listings to the loop IR, this makes the `Inspection`.
     inspect: Callable[[ir.Function, Target, OutsideCode], Any] | None = None

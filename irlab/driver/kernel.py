@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -66,6 +67,8 @@ class Kernel(Displayed):
         self._code = self._backend.emit(lowering.function, lowering.target, lowering.externs)
         self._loaded = self._backend.load(self._code)
         self.__call__ = self._loaded.call
+        if free := self._backend.free_memory:  # at once, and not when the collector next runs
+            weakref.finalize(self, free, self._loaded).atexit = False
 
     @property
     def target(self) -> Target:

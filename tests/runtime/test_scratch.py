@@ -1,5 +1,8 @@
-"""Heap intermediates: freed after their last use, and kept between calls within a limit."""
+"""Heap intermediates: reused after their last use, kept between calls, freed with the kernel."""
 
+import ctypes
+import gc
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -51,6 +54,35 @@ def kept_after_many_sizes():
     return status_megabytes("VmRSS") - before
 
 
+def kept_after_the_kernel():
+    gc.disable()
+    kernel, a, out = chain(3), np.ones(12 << 20, "float32"), np.ones(12 << 20, "float32")
+    kernel(a[:9], out[:9])
+    before, call = status_megabytes("VmRSS"), kernel.__call__
+    kernel(a, out)
+    del kernel
+    at_once = status_megabytes("VmRSS")
+    call(a, out)
+    assert (out == 4).all()
+    del call
+    gc.collect()
+    return max(at_once, status_megabytes("VmRSS")) - before
+
+
+def a_child_forked_while_the_lists_are_locked():
+    kernel, a = chain(3), np.ones(1 << 16, "float32")
+    kernel(a)
+    lock = ctypes.c_int32.from_address(jit._scratch().address("irlab.scratch_lock"))
+    lock.value = 1
+    assert (kernel(a) == 4).all()  # it does without the lists
+    if not (child := os.fork()):
+        is_right = (kernel(a) == 4).all()
+        del kernel  # which waits for the lock
+        os._exit(0 if is_right else 1)
+    lock.value = 0
+    return os.waitpid(child, 0)[1]
+
+
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -60,8 +92,35 @@ def test_a_long_chain_holds_two_intermediates_at_a_time():
 
 
 @on_linux
-def test_what_is_kept_between_calls_is_limited():
-    assert in_a_new_process(kept_after_many_sizes) < 64  # keeping everything would be 186
+def test_only_as_many_blocks_are_kept_as_one_call_needs():
+    assert in_a_new_process(kept_after_many_sizes) < 128  # two of 48 MB, and not all 186
+
+
+@on_linux
+def test_the_memory_goes_with_the_kernel():
+    assert in_a_new_process(kept_after_the_kernel) < 8
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_of_fork_inherits_no_lock():
+    assert in_a_new_process(a_child_forked_while_the_lists_are_locked) == 0
+
+
+def test_large_intermediates_of_unlike_sizes_are_reused():
+    resource = pytest.importorskip("resource")
+    A = last = te.placeholder((1 << 10,), name="A")
+    for n in (9 << 20, 1 << 16, 1 << 17, 20 << 20, 1 << 10):
+        last = te.compute((n,), lambda i, x=last: x[i % x.shape[0]] + 1)
+    s = te.create_schedule(last.op)
+    for stage in s.stages[:-1]:
+        stage.keep_shape()
+    kernel, a = irlab.build(s, [A, last]), np.zeros(A.shape, "float32")
+    out = kernel(a)
+    kernel(a, out)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    kernel(a, out)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 20  # even huge pages: 58
+    assert (out == 5).all()
 
 
 def test_the_allocator_is_compiled_only_for_a_kernel_that_uses_it(monkeypatch):

@@ -14,8 +14,12 @@ from irlab.ir.types import Type
 
 #: What a JIT kernel calls in place of `malloc` and `free`. They are in loader/scratch.ll.
 SCRATCH_FUNCTIONS = ("irlab.allocate", "irlab.release")
+#: A kernel's own variable: the list of the blocks that it keeps between calls.
+KEPT_BLOCKS = "irlab.kept"
 #: What shares a loop among threads. It is in pool.ll.
 PARALLEL_FOR = "irlab.parallel_for"
+#: How a function's name ends if it is to be inlined after its callers have been optimized.
+INLINED_LATE = ".late"
 
 
 class Status(IntEnum):

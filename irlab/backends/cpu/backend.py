@@ -63,6 +63,11 @@ def _load(program: Program) -> Loaded:
     return _ForAnotherMachine(program.target)
 
 
+def _free_memory(loaded: Loaded) -> None:
+    if isinstance(loaded, Executable):
+        loaded.free_memory()
+
+
 def _export(program: Program) -> Exported:
     made = standalone.artifacts(program.function, program.target, program.externs)
     files: list[tuple[str, str, str | bytes]] = [
@@ -87,5 +92,6 @@ BACKEND = Backend(
         "asm": Listing("Assembly", "gas", Program.assembly),
     },
     export=_export,
+    free_memory=_free_memory,
     inspect=lambda function, target, externs: inspection.Inspection(function, target, externs),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -16,6 +17,7 @@ from irlab.backends.cpu.vectors import Lane, assemble, concatenate, splat
 from irlab.ir.access import lane_offsets
 from irlab.ir.build import as_int
 from irlab.ir.predication import branches, emit_shared
+from irlab.ir.visit import expressions, names_bound, statements, subexpressions
 from irlab.recursion import recursive
 
 #: Both sides of a scalar `Select` are computed if they read nothing and are no larger than this.
@@ -32,6 +34,9 @@ class Expressions:
         #: The variables in scope (a wide vector piece by piece), and each buffer's address.
         self.scope: dict[ir.Expr | ir.Buffer, Value] = {}
         self.registers: set[ir.Buffer] = set()
+        #: The innermost loop around the code being emitted.
+        self.loop: ir.For | None = None
+        self._repeated: dict[ir.For, set[ir.Expr]] = {}
         self._emitted: dict[ir.Expr, Value] = {}
         self._roots: list[ir.Expr] = []
         self._certain: set[ir.Expr] | None = None
@@ -106,7 +111,8 @@ class Expressions:
             case ir.Call("power", (x, ir.Const(2) | ir.Broadcast(ir.Const(2)))):
                 return arithmetic.binary("*", self.value(x), self.value(x))
             case ir.Call(name, args):
-                return self.unit.call_math(name, [self.value(arg) for arg in args])
+                operands = [self.value(arg) for arg in args]
+                return self.unit.call_math(name, operands, self._is_repeated(expr))
             case ir.Ramp(base, stride, lanes):
                 steps = splat(self.value(stride), lanes) * self.code.constants(
                     range(lanes), ir.INDEX
@@ -126,6 +132,26 @@ class Expressions:
             case ir.Extern(_, args):
                 return self.unit.externs.call(self.code, expr, [self.value(arg) for arg in args])
         raise AssertionError(f"{expr} is not in scope")
+
+    def _is_repeated(self, call: ir.Call) -> bool:
+        """Whether the loop around here works out this same value more than once."""
+        if self.loop is None:
+            return False
+        if self.loop not in self._repeated:
+            self._repeated[self.loop] = self._repeated_calls(self.loop)
+        return call in self._repeated[self.loop]
+
+    def _repeated_calls(self, loop: ir.For) -> set[ir.Expr]:
+        changing = names_bound((loop,))
+        written = {name for name in changing if isinstance(name, ir.Buffer)}
+        parts = (subexpressions(*expressions(stmt)) for stmt in statements(loop.body))
+        counts = Counter(x for each in parts for x in each if isinstance(x, ir.Call))
+        return {
+            piece
+            for call, count in counts.items()
+            if call.uses.isdisjoint(changing if count == 1 else written)
+            for piece in self.cutter.pieces(call)
+        }
 
     def _is_accumulator(self, expr: ir.Expr) -> bool:
         buffer = expr.buffer if isinstance(expr, ir.Load) else None

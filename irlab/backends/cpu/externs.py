@@ -31,6 +31,10 @@ _VECTOR_ALIGNMENT = re.compile(r"((?:= load|  store) <.*), align \d+")
 _GLOBAL = re.compile(
     r'^(?!.*\b(?:internal|private) )[ \t]*(?:(?:define|declare)\b[^@\n]*)?@"?([\w.]+)', re.MULTILINE
 )
+# What can make code run longer than it is: a jump, a call of more than one instruction, assembly.
+_NOT_STRAIGHT = re.compile(
+    r"\b(?:br|switch|indirectbr|invoke|callbr|asm|frem)\b|\bcall\b(?![^@\n]*@llvm\.(?!mem))"
+)
 _RESULT = -1
 _SCALARS = {"float": ir.FLOAT32, "double": ir.FLOAT64, "i1": ir.BOOL} | {
     f"i{bits}": Type("int", bits) for bits in (8, 16, 32, 64)
@@ -79,6 +83,15 @@ class Externs:
 
     def foreign_names(self) -> list[str]:
         return [name for name, code in self._supplied.items() if not isinstance(code, str)]
+
+    def instruction_counts(self) -> dict[str, int]:
+        """For each extern whose text runs straight through, a bound on its instructions."""
+        texts = {name: code for name, code in self._supplied.items() if isinstance(code, str)}
+        return {
+            name: text.count("\n") + text.count("=") + 1
+            for name, text in texts.items()
+            if not _NOT_STRAIGHT.search(text)
+        }
 
     def symbols(self) -> set[str]:
         """The externs' own names, and any others that their texts mention."""

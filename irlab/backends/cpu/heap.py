@@ -7,7 +7,7 @@ from functools import reduce
 
 from irlab import ir
 from irlab.backends.cpu import platform
-from irlab.backends.cpu.abi import SCRATCH_FUNCTIONS
+from irlab.backends.cpu.abi import KEPT_BLOCKS, SCRATCH_FUNCTIONS
 from irlab.backends.cpu.casts import cast
 from irlab.backends.cpu.code import Code, Value, spell
 from irlab.backends.cpu.sections import names_a_pointer
@@ -22,6 +22,7 @@ class Heap:
     def __init__(self, unit: Unit, code: Code, has_runtime: bool) -> None:
         self.unit, self.code = unit, code
         self._malloc, self._free = SCRATCH_FUNCTIONS if has_runtime else ("malloc", "free")
+        self._list = [f"ptr @{KEPT_BLOCKS}"] if has_runtime else []
         self._null = Value(code, "null", ir.POINTER)
         #: A stack slot for each buffer holds its memory, or null. So any way out can free it.
         self._owners: dict[ir.Buffer, Value] = {}
@@ -32,7 +33,10 @@ class Heap:
         """Memory for `buffer` and `padding` more bytes, or null if there is not enough."""
         code, size_type = self.code, platform.size_type(self.code.target)
         self.unit.uses_heap = True
-        self.unit.declare(f"declare noalias ptr @{self._malloc}({spell(size_type)})")
+        if self._list:
+            self.unit.declare(f"@{KEPT_BLOCKS} = global ptr null")
+        params = "ptr, " * len(self._list) + spell(size_type)
+        self.unit.declare(f"declare noalias ptr @{self._malloc}({params})")
         self.unit.declare(f"declare void @{self._free}(ptr)")
         is_new = buffer not in self._owners
         if is_new:
@@ -46,9 +50,9 @@ class Heap:
         size = (estimate > 0).choose(evaluate(build.element_count(buffer)) * buffer.type.nbytes, 0)
         most = 1 << min(size_type.bits - 1, 48)
         possible = (estimate < most) & (size >= 0) & (size < most)
-        request = cast(size + padding, size_type)
+        request = [*self._list, cast(size + padding, size_type)]
         memory = code.either(
-            possible, lambda: code.call(ir.POINTER, self._malloc, [request]), lambda: self._null
+            possible, lambda: code.call(ir.POINTER, self._malloc, request), lambda: self._null
         )
         code.store(memory, self._owners[buffer])
         return memory

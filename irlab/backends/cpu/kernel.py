@@ -47,7 +47,7 @@ def emit_kernel(
         numbered = enumerate(listing(function), 1)
         lines = {line.stmt: n for n, line in numbered if line.stmt and line.text != "else:"}
     unit = Unit(function.name, target, Externs(externs, target), lines)
-    work = Work(function, unbounded=unit.externs.foreign_names())
+    work = Work(function, unit.externs.foreign_names(), unit.externs.instruction_counts())
     entry = Routine(unit, work, unit.symbol("entry"), supervised=True)
     code, frame = entry.code, entry.code.named("frame", ir.POINTER)
     for position, slot in enumerate(frame_slots(function)):

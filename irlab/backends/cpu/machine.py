@@ -13,7 +13,7 @@ from typing import Any
 
 from irlab import lazy
 from irlab.backends.cpu import platform
-from irlab.backends.cpu.abi import PARALLEL_FOR
+from irlab.backends.cpu.abi import INLINED_LATE, PARALLEL_FOR
 from irlab.targets import Target
 from irlab.threads import on_large_stack
 
@@ -146,14 +146,22 @@ def optimize(module: Module, target: Target, thoroughly: bool = False) -> Module
             llvm.newpassmanagers.NewPassManager._dispose(passes)
             passes.detach()
 
+    defined = (function.name for function in module.functions if not function.is_declaration)
+    formulas = [name for name in defined if name.startswith("irlab.")]
+    late = [name for name in formulas if name.endswith(INLINED_LATE)]
+    if late or not thoroughly:
+        if formulas:
+            run(_inlining, module)
+        for function in module.functions:
+            if not function.is_declaration and function.linkage.name == "internal":
+                run(llvm.PassBuilder.getFunctionPassManager, function)
+    if late:
+        for function in module.functions:
+            if function.name in late:
+                function.add_function_attribute("alwaysinline")
+        run(_inlining, module)
     if thoroughly:
         run(llvm.PassBuilder.getModulePassManager, module)
-        return module
-    if any(function.name.startswith("irlab.") for function in _definitions(module)):
-        run(_inlining, module)  # of math formulas
-    for function in module.functions:
-        if not function.is_declaration and function.linkage.name == "internal":
-            run(llvm.PassBuilder.getFunctionPassManager, function)
     return module
 
 

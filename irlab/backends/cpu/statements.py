@@ -17,7 +17,7 @@ from irlab.backends.cpu.stores import Stores
 from irlab.backends.cpu.unit import Unit
 from irlab.ir import build
 from irlab.ir.idle import may_act
-from irlab.ir.visit import expressions, names_bound, names_used, statements
+from irlab.ir.visit import expressions, names_bound, names_used, statements, subexpressions
 from irlab.recursion import recursive
 
 #: What a function takes from its caller: a variable (or a piece of one), or a buffer's address.
@@ -27,6 +27,7 @@ Captured = ir.Expr | ir.Buffer
 _WORK_PER_LOOK = 1 << 22
 #: An iteration with less work than this is too short to look at the flag every time.
 _SHORT_ITERATION = 1 << 12
+_STRIP_AROUND_EXTERNS = 64
 #: A parallel loop with less work than this is over before another thread could join in.
 _WORTH_THREADS = 1 << 14
 _CACHE_LINE = 64
@@ -146,20 +147,21 @@ class Routine(Stores):
     def _loop(self, loop: ir.For, start: Value, stop: Value, body: ir.Body) -> None:
         code, name = self.code, loop.var.name
         is_long = self.record is not None and self.work.of_loop(loop) > _WORK_PER_LOOK
-        in_strips = is_long and self.work.per_iteration[loop] < _SHORT_ITERATION
+        length = self._strip_length(loop) if is_long else 1
+        in_strips = length > 1
         is_innermost = not any(isinstance(stmt, ir.For) for stmt in statements(body))
         hint = self.unit.aligned_loop() if is_innermost else ""
 
         def iteration(var: Value) -> None:
             if is_long and not in_strips:
                 self._look_at_stop_flag()
-            outside, self._in_loop = self._in_loop, True
+            outside = self._in_loop, self.loop
+            self._in_loop, self.loop = True, loop
             with self.nested_scope({loop.var: var}):
                 self.run(body)
-            self._in_loop = outside
+            self._in_loop, self.loop = outside
 
         def strip(first: Value) -> tuple[Value, Value]:
-            length = int(_WORK_PER_LOOK // self.work.per_iteration[loop])
             last = first + (stop - first).intrinsic("umin", length)
             code.count(name, first, last, iteration, hint)
             more = last.compare("!=", stop)
@@ -173,6 +175,17 @@ class Routine(Stores):
             code.either(runs, lambda: code.repeat(f"{name}.strip", start, strip))
         else:
             code.either(runs, lambda: code.count(name, start, stop, iteration, hint))
+
+    def _strip_length(self, loop: ir.For) -> int:
+        """How many iterations of a long loop run between two looks at the stop flag."""
+        work = self.work.per_iteration[loop]
+        if work < _SHORT_ITERATION:
+            return int(_WORK_PER_LOOK // work)
+        # An extern may be far shorter than was guessed, and a look takes its totals out of their
+        # registers. It may also be far longer.
+        roots = [x for stmt in statements(loop.body) for x in expressions(stmt)]
+        calls_out = any(isinstance(x, ir.Extern) for x in subexpressions(*roots, only_reading=True))
+        return min(int(_WORK_PER_LOOK // work), _STRIP_AROUND_EXTERNS) if calls_out else 1
 
     def _look_at_stop_flag(self) -> None:
         flag = self.code.load(self.field(STOP_SLOT), ir.POINTER)

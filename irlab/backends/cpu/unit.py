@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from irlab import ir
 from irlab.backends.cpu import functions
-from irlab.backends.cpu.abi import PARALLEL_FOR
+from irlab.backends.cpu.abi import INLINED_LATE, PARALLEL_FOR
 from irlab.backends.cpu.code import SHARED_METADATA, Code, Value, plain_name, spell
 from irlab.backends.cpu.externs import Externs
 from irlab.backends.cpu.vectors import concatenate, extract
@@ -46,7 +46,7 @@ class Unit:
         self._symbols = Names()
         self._declarations: dict[str, None] = {}
         self._definitions: list[str] = []
-        self._formula_sizes: dict[str, int] = {}
+        self._formulas: dict[str, tuple[int, bool]] = {}
         self._inlined = 0
         self._metadata: dict[str, int] = {}
 
@@ -79,8 +79,12 @@ class Unit:
         itself = _FIRST_FREE_METADATA + len(self._metadata)
         return f"!llvm.loop !{self._node(f'distinct !{{!{itself}, !{alignment}}}')}"
 
-    def call_math(self, name: str, args: Sequence[Value]) -> Value:
-        """One of the IR's math functions. A long formula is written once for each type."""
+    def call_math(self, name: str, args: Sequence[Value], is_repeated: bool = False) -> Value:
+        """One of the IR's math functions. A long formula is written once for each type.
+
+        LLVM can merge a call that `is_repeated`, or move it out of its loop, but cannot do either
+        to branches. So if the formula has any, such a call is inlined only afterwards.
+        """
         if name in functions.SHORT:
             return functions.apply(name, args)
         type = args[0].type
@@ -88,18 +92,27 @@ class Unit:
         most = _INTERLEAVED * register
         if type.lanes > most:
             parts = [[extract(x, n, most) for x in args] for n in range(0, type.lanes, most)]
-            return concatenate([self.call_math(name, part) for part in parts])
+            return concatenate([self.call_math(name, part, is_repeated) for part in parts])
         symbol = f"irlab.{name}.{type}"
-        if symbol not in self._formula_sizes:
-            code = Code(self.target)
-            params = [code.named("x", type) for _ in args]
-            code.do(f"ret {functions.apply(name, params)}")
-            self.define(code, f"internal {spell(type)} @{symbol}({', '.join(map(str, params))})")
-            self._formula_sizes[symbol] = code.size * max(type.lanes // register, 1)
-        self._inlined += self._formula_sizes[symbol]
+        size, has_branches = self._formula(symbol, name, args)
+        self._inlined += size * max(type.lanes // register, 1)
         inline = " alwaysinline" if self._inlined <= _MOST_INLINED else ""
+        if inline and is_repeated and has_branches:
+            symbol, inline = symbol + INLINED_LATE, ""
+            self._formula(symbol, name, args)
         operands = ", ".join(map(str, args))
         return args[0].code.emit(type, f"call {spell(type)} @{symbol}({operands}){inline}")
+
+    def _formula(self, symbol: str, name: str, args: Sequence[Value]) -> tuple[int, bool]:
+        """Define `symbol`, once. Gives its instruction count, and whether it has branches."""
+        if symbol not in self._formulas:
+            code, type = Code(self.target), args[0].type
+            params = [code.named("x", type) for _ in args]
+            code.do(f"ret {functions.apply(name, params)}")
+            signature = f"internal {spell(type)} @{symbol}({', '.join(map(str, params))})"
+            self.define(code, signature, "speculatable willreturn memory(none)")
+            self._formulas[symbol] = code.size, code.block != "entry"
+        return self._formulas[symbol]
 
     def text(self, names_cpu: bool = False) -> str:
         """The module. If it `names_cpu`, other tools need not be told which one it is for."""

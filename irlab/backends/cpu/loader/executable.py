@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -45,6 +46,9 @@ class Executable:
         self._failures = source.failures
         self._library = _load(source)
         self._address = self._library.address(source.entry)
+        self._empty = jit.emptier(self._library) if source.uses_heap else None
+        if self._empty:  # the library may outlive this, in the cache
+            weakref.finalize(self, self._empty).atexit = False
         #: The layouts of the last inputs that came alone, and how to make the outputs for them.
         self._last_allocation: tuple[object, list[tuple[int, Callable[[], Array]]]] = (None, [])
         #: Checks its arguments, runs the kernel, and returns the outputs if they were not given.
@@ -53,6 +57,13 @@ class Executable:
         if callbacks.any_is_python(source.externs.foreign.values()):
             self.call = partial(callbacks.raising_failures, self.call)
             self._launch = partial(callbacks.raising_failures, self._launch)
+
+    def free_memory(self) -> None:
+        """Give back what is kept between calls. The next call takes it anew."""
+        if self._empty:
+            self._empty()
+        if self._whole is not None:
+            self._whole.free_memory()
 
     def _fall_back(self, *values: Any) -> Any:
         if self._whole is not None:

@@ -6,14 +6,14 @@ import ctypes
 import itertools
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from importlib import resources
 from typing import Any
 
 from irlab import lazy
 from irlab.backends.cpu import machine, platform
-from irlab.backends.cpu.abi import PARALLEL_FOR, SCRATCH_FUNCTIONS
+from irlab.backends.cpu.abi import KEPT_BLOCKS, PARALLEL_FOR, SCRATCH_FUNCTIONS
 from irlab.backends.cpu.compile import optimized_module
 from irlab.backends.cpu.kernel import Source
 from irlab.errors import TargetError
@@ -61,15 +61,23 @@ def load(source: Source) -> Library:
             imports[name] = _needed_by_extern(name)
     if source.uses_pool:
         imports[PARALLEL_FOR] = _pool().address(PARALLEL_FOR)
+    exports = [source.entry]
     if source.uses_heap:
+        exports.append(KEPT_BLOCKS)
         imports |= {name: _scratch().address(name) for name in SCRATCH_FUNCTIONS}
     code = machine.loadable_code(optimized_module(source), source.target)
     try:
-        return Library(code, [source.entry], imports, owners=tuple(externs.foreign.values()))
+        return Library(code, exports, imports, owners=tuple(externs.foreign.values()))
     except RuntimeError as error:
         if not (externs.libraries or externs.intrinsics):
             raise
         raise TargetError(f"The kernel's outside code cannot be linked: {error}") from None
+
+
+def emptier(kernel: Library) -> Callable[[], None]:
+    """A function that gives back the heap memory which `kernel` has kept from its calls."""
+    empty = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_scratch().address("irlab.empty"))
+    return lambda: empty(kernel.address(KEPT_BLOCKS))
 
 
 def load_runtime(text: str, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
@@ -114,7 +122,14 @@ def _pool() -> Library:
 @once
 def _scratch() -> Library:
     text = resources.files(__package__).joinpath("scratch.ll").read_text("utf-8")
-    return load_runtime(text, SCRATCH_FUNCTIONS, {})
+    scratch = load_runtime(text, [*SCRATCH_FUNCTIONS, "irlab.empty", "irlab.scratch_lock"], {})
+    if hasattr(os, "register_at_fork"):
+
+        def unlock() -> None:
+            ctypes.c_int32.from_address(scratch.address("irlab.scratch_lock")).value = 0
+
+        os.register_at_fork(after_in_child=unlock)
+    return scratch
 
 
 @lru_cache(maxsize=1)
