@@ -191,16 +191,17 @@ def _tensor_time(timed: NestTime, model: Model, inside: Mapping[ir.For, float]) 
     loops, levels = timed.loops, model.machine.levels
     beyond = [sum(x.bytes[n] for x in timed.transfers) for n in range(len(levels) - 1)]
     nearest = max(timed.core.counts.bytes - sum(beyond), 0)
+    depths = {loop: depth for depth, loop in enumerate(loops, 1)}
     own = [
         LoopTime(
             loop.name,
             loop.header.origin.identity,
             loop.trips,
             inside[loop.header],
-            model.reuses.working_set(loops, depth),
+            model.reuses.working_set(loops, depths[loop]),
         )
-        for depth, loop in enumerate(loops, 1)
-        if depth > loops.enclosing
+        for loop in loops.written
+        if loop.header not in timed.nest.at.headers
     ]
     costs = sorted(filter(None, [*timed.limits, timed.waiting]), key=lambda cost: -cost.seconds)
     traffic = dict(zip(levels, [nearest, *beyond], strict=True))

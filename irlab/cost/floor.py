@@ -82,7 +82,7 @@ def _data(definition: Model) -> Iterator[Cost]:
     machine, touched = definition.machine, dict[Tensor, float]()
     for stream in (x for timed in definition.nests for x in timed.streams):
         if stream.storage.region is None and not stream.loaded:
-            size = min(stream.footprints[0].bytes, stream.stored_bytes)
+            size = min(stream.lines[0].bytes, stream.stored_bytes)
             touched[stream.tensor] = max(touched.get(stream.tensor, 0), size)
     total = sum(touched.values())
     nearer = [0, *(size * machine.cores for size in machine.caches[:-1]), machine.caches[-1]]

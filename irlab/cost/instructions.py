@@ -11,7 +11,7 @@ from operator import or_
 
 from irlab import ir
 from irlab.arith import linear
-from irlab.cost.lanes import Moves, moves_of
+from irlab.cost.lanes import moves_of
 from irlab.cost.loops import Loops
 from irlab.cost.machine import Machine
 from irlab.cost.operations import Price, fused_product, price, registers
@@ -174,14 +174,12 @@ class _Counter:
 
     def accesses(self, stream: Stream) -> None:
         loops, found, moves = self.loops, self.found, moves_of(stream, self.machine)
-        if stream.is_store and loops.lane & ~loops.spatial:  # each lane has a total, side by side
-            moves = Moves(self.registers(stream.tensor.type))
         if not stream.is_store:
             times = loops.executions(stream.depends_on) * _distinct_loads(stream)
             found.loads += moves.accesses * times
         else:
             times = loops.executions(loops.spatial)
-            if self.nest.stage.op.fold and times > 1.01 * self.results():
+            if any(loop.repeats for loop in loops.resetting):
                 # The totals cannot stay in registers, so they are reset, loaded and stored.
                 found.loads += moves.accesses * times
                 why = f"The totals of {stream.name} are kept in memory, and loaded to be updated."

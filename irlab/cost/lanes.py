@@ -28,19 +28,20 @@ class Moves(NamedTuple):
 def moves_of(stream: Stream, machine: Machine) -> Moves:
     loops = stream.loops
     lanes, position = loops.lanes, loops.lane.bit_length() - 1
-    if not loops.lane or not (stream.depends_on & loops.lane or stream.is_store):
+    if not (stream.depends_on & loops.lane or stream.is_private):
         return Moves(1)
     whole, step = registers(lanes, stream.tensor.type, machine), lane_step(stream)
     if step == 1:
         size = min(lanes * stream.item_size, machine.vector_bytes)
         return Moves(whole * (1 + _misaligned_share(stream, size) * size / LINE))
-    verb = "written" if stream.is_store else "read"
+    assert loops.vector is not None
+    live, verb = loops.vector.trips, "written" if stream.is_store else "read"
     if step is None:
         cause = "data decides" if stream.loaded & loops.lane else "no fixed step leads to"
         why = f"{stream.name} is {verb} one lane at a time, since {cause} the next lane's place."
-        return Moves(lanes, lanes, lanes * (1 if stream.loaded & loops.lane else 3), why)
+        return Moves(live, live, live * (1 if stream.loaded & loops.lane else 3), why)
     apart = f"neighbouring lanes are {abs(step):,.4g} elements apart"
-    if abs(step) < LONGEST_RUN and not stream.is_store:
+    if abs(step) < LONGEST_RUN and live == lanes and not stream.is_store:
         pieces = whole * max(math.ceil(abs(step)), 1)
         return Moves(pieces, pieces, why=f"{stream.name} is shuffled, since {apart}.")
     # If the unrolled copies together cover whole rows, these are turned over in registers.
@@ -48,12 +49,14 @@ def moves_of(stream: Stream, machine: Machine) -> Moves:
     if 1 < abs(step) <= rows if stream.is_store else rows >= lanes and lanes in (4, 8, 16, 32):
         return Moves(whole, whole * math.log2(min(lanes, rows)))
     why = f"{stream.name} is {verb} one lane at a time, since {apart}."
-    return Moves(lanes, lanes, lanes / 4, why)
+    return Moves(live, live, live / 4, why)
 
 
 def lane_step(stream: Stream) -> float | None:
     """The elements from one lane to the next. None if only the running kernel can tell."""
     loops = stream.loops
+    if stream.is_private:
+        return 1
     if stream.loaded & loops.lane:
         return None
     step = stream.step(loops.lane.bit_length() - 1)

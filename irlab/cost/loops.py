@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import dropwhile
 from operator import or_
 
 from irlab import ir
@@ -13,7 +14,7 @@ from irlab.arith import linear
 from irlab.cost.sweeps import Sweep
 from irlab.ir import Expr, LoopKind, build
 from irlab.ir.visit import loads, subexpressions, substitute
-from irlab.planning.plan import Nest
+from irlab.planning.plan import Level, Nest
 from irlab.planning.scope import Header
 from irlab.recursion import recursive
 from irlab.schedule.steps.loops.tensorize import Tensorize
@@ -25,7 +26,7 @@ _TYPICAL_LOADED_EXTENT = 16
 
 @dataclass(slots=True, eq=False)
 class Loop:
-    """`trips` is the mean number of iterations, which tails can make less than `extent`."""
+    """`trips` is the mean number of iterations. Tails and masks make it less than `extent`."""
 
     header: ir.For
     kind: LoopKind
@@ -73,6 +74,12 @@ class Loops:
                 self._apply_guard(binding)
         if self.vector and any(isinstance(x, ir.Extern) for x in subexpressions(*nest.values)):
             self.vector.kind = LoopKind.SERIAL
+        #: The loops as the schedule has them, and those of them that the totals are reset in.
+        self.written = list(self._loops)
+        self.resetting = [
+            x for x in dropwhile(lambda x: not x.is_reduction, self) if not x.is_reduction
+        ]
+        self._sink_the_vector_loop()
 
     def __len__(self) -> int:
         return len(self._loops)
@@ -115,6 +122,12 @@ class Loops:
         for loop in self._loops:
             counts.append(counts[-1] * loop.trips)
         return counts
+
+    def around(self, level: Level | None) -> tuple[int, bool]:
+        """How many of the loops enclose `level`, and whether the vector loop does besides."""
+        outer = [x for x in self._loops if level and x.header in level.scope.headers]
+        in_vector = self.vector in outer
+        return len(outer) - in_vector, in_vector
 
     def those(self, test: Callable[[Loop], bool]) -> int:
         return sum(1 << n for n, loop in enumerate(self._loops) if test(loop))
@@ -227,10 +240,22 @@ class Loops:
             live += register * (left if within.tail == "peel" else -(-left // register)) - left
         if moving[0] is not vector:
             moving[0].trips *= live / covered
+            moving[0].extent = math.ceil(moving[0].trips)
         elif within.tail == "peel":
             vector.kind, vector.trips = LoopKind.SERIAL, self.sweep(within.var).widths[0] + 1
         else:
-            vector.extent = vector.trips = min(math.ceil(live), vector.extent)
+            vector.extent = min(math.ceil(live), vector.extent)
+            vector.trips = self.sweep(within.var).widths[0] + 1
+
+    def _sink_the_vector_loop(self) -> None:
+        """Wherever it was written, its lanes run together, as if it were innermost."""
+        if (vector := self.vector) is not None and vector is not self._loops[-1]:
+            self.enclosing -= self._loops.index(vector) < self.enclosing
+            self._loops.sort(key=lambda loop: loop is vector)
+            self._sweeps = {
+                loop.header.var: Sweep.counting(position, loop.extent, len(self))
+                for position, loop in enumerate(self._loops)
+            }
 
     def _step(self, sweep: Sweep, loop: Loop) -> float:
         return sweep.steps[self._loops.index(loop)]

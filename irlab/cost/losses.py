@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from irlab import ir
 from irlab.cost.limits import Cost, rough
 from irlab.cost.loops import Loops
-from irlab.cost.model import NestTime
+from irlab.cost.model import Model, NestTime
 from irlab.cost.operations import price
 from irlab.ir import Expr
 from irlab.ir.visit import subexpressions
-from irlab.planning.plan import LoopPlan
+from irlab.planning.plan import LoopPlan, Nest
 
 #: Computing each element this many times over is worth a mention.
 _NOTABLY_OFTEN = 1.25
+#: In less time than this, in seconds, threads can hardly be started.
+_WORTH_THREADS = 20e-6
 
 
 def losses(timed: NestTime, plan: LoopPlan) -> list[Cost]:
@@ -44,6 +46,28 @@ def losses(timed: NestTime, plan: LoopPlan) -> list[Cost]:
     return list(largest.values())
 
 
+def idle_cores(model: Model, found: Mapping[Nest, list[Cost]]) -> tuple[Nest, Cost] | None:
+    """What threads would save of the time that is left once each tensor's worst loss is gone."""
+    cores, left = model.machine.cores, dict[Nest, float]()
+    for timed in (x for x in model.nests if x.threads < 0.6 * cores):
+        lost = next((x.seconds for x in found[timed.nest] if x.kind != "compute"), 0)
+        kept = max(timed.seconds - lost, timed.seconds / 8)
+        left[timed.nest] = kept * (1 - timed.threads / cores)
+    if not left or sum(model.time_of(x).seconds for x in left) < _WORTH_THREADS:
+        return None
+    nest = max(left, key=left.__getitem__)
+    threads = model.time_of(nest).threads
+    cause = "has no parallel loop" if threads == 1 else "has too short a parallel loop"
+    chain = (f"{nest.name} {cause}, so it keeps {threads:.2g} of the {cores} cores busy.",)
+    return nest, Cost("one_thread", sum(left.values()), chain)
+
+
+def recomputation(loops: Loops) -> float:
+    """How many times over a nest computes each element of its tensor."""
+    made = math.prod(loop.trips for loop in loops.among(loops.spatial))
+    return made / _distinct(loops, [loops.nest.element])
+
+
 def _narrow(timed: NestTime) -> Iterator[Cost]:
     loops, name = timed.loops, timed.nest.name
     lanes, native = loops.lanes, loops.native_lanes
@@ -63,15 +87,13 @@ def _narrow(timed: NestTime) -> Iterator[Cost]:
 
 def _repeated(timed: NestTime, plan: LoopPlan) -> Iterator[Cost]:
     loops, nest = timed.loops, timed.nest
-    if nest.stage.attachment:
-        made = math.prod(loop.trips for loop in loops.among(loops.spatial))
-        if (times := made / _distinct(loops, [nest.element])) >= _NOTABLY_OFTEN:
-            chain = (
-                f"{nest.name} is computed afresh in each iteration of "
-                f"{nest.stage.attachment.axis.name}, and those parts overlap.",
-                f"So each element is computed about {times:.3g} times.",
-            )
-            yield Cost("recomputed", timed.core_seconds * (1 - 1 / times), chain)
+    if nest.stage.attachment and (times := recomputation(loops)) >= _NOTABLY_OFTEN:
+        chain = (
+            f"{nest.name} is computed afresh in each iteration of "
+            f"{nest.stage.attachment.axis.name}, and those parts overlap.",
+            f"So each element is computed about {times:.3g} times.",
+        )
+        yield Cost("recomputed", timed.core_seconds * (1 - 1 / times), chain)
     wasted, worst = 0.0, (0.0, "", 0.0)
     for tensor, reads in plan.inlined_reads.get(nest.name, {}).items():
         stage, places = plan.request.state.producer(tensor), list(dict.fromkeys(reads))

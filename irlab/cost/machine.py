@@ -26,6 +26,8 @@ class Machine(Displayed):
     #: For each of `levels`: bytes a second when read in order, and the seconds that one load waits.
     bandwidths: tuple[float, ...]
     latencies: tuple[float, ...]
+    #: The seconds that it adds to a load if its page has to be looked up.
+    page_seconds: float
     #: Cycles a second.
     clock: float
     #: float32 operations a second, in whole vectors and one at a time. A multiply-add is two.
@@ -74,6 +76,7 @@ def typical_machine(target: Target) -> Machine:
         usable_caches=USUAL_CACHES,
         bandwidths=(2 * vector * clock, min(vector, 24) * clock, 30e9, 15e9),
         latencies=(1.5e-9, 5e-9, 20e-9, 100e-9),
+        page_seconds=5e-9,
         clock=clock,
         flops=2 * 2 * vector / 4 * clock,
         scalar_flops=2 * 2 * clock,

@@ -10,11 +10,12 @@ from irlab import ir
 from irlab.cost.instructions import count_instructions
 from irlab.cost.limits import Core, Cost, parallel_loop
 from irlab.cost.loops import Loops, Sizes
-from irlab.cost.machine import Machine
+from irlab.cost.machine import LINE, PAGE, Machine
 from irlab.cost.streams import Stream, moving_together
 from irlab.cost.traffic import Reuses
-from irlab.cost.transfers import Transfer, transfers, waiting_cost
+from irlab.cost.transfers import PAGES_KNOWN, Transfer, lost_pages, transfers, waiting_cost
 from irlab.definition.tensor import Tensor
+from irlab.ir import build
 from irlab.ir.visit import loads
 from irlab.planning.plan import Level, LoopPlan, Nest, Storage
 from irlab.recursion import recursive
@@ -32,14 +33,15 @@ class NestTime:
     """One nest's loops, streams, limits and time."""
 
     def __init__(
-        self, loops: Loops, streams: list[Stream], core: Core, moved: list[Transfer]
+        self, loops: Loops, streams: list[Stream], core: Core, moved: list[Transfer], pages: float
     ) -> None:
         self.nest, self.loops, self.streams = loops.nest, loops, streams
         self.core, self.transfers, self.machine = core, moved, core.machine
+        self.pages = pages
         self.limits = sorted(core.costs(), key=lambda cost: -cost.seconds)
         self.threads, self.forks = self._threads()
         far = sum(x.seconds[-1] for x in moved)
-        near = sum(sum(x.seconds[:-1]) for x in moved)
+        near = sum(sum(x.seconds[:-1]) for x in moved) + pages * core.machine.page_seconds
         #: Limits overlap, but not perfectly: two equal ones take longer than either alone.
         self.core_seconds = _overlapped([x.seconds for x in self.limits], 4) / self.threads
         self.waiting_seconds = near / self.threads + far / min(self.threads, MEMORY_SHARES)
@@ -48,7 +50,7 @@ class NestTime:
 
     @cached_property
     def waiting(self) -> Cost | None:
-        return waiting_cost(self.nest.name, self.transfers, self.machine)
+        return waiting_cost(self.nest.name, self.transfers, self.pages, self.machine)
 
     def _threads(self) -> tuple[float, float]:
         """The speed-up from a parallel loop, and how often this nest starts threads for it."""
@@ -62,7 +64,7 @@ class NestTime:
         return loop.extent / math.ceil(loop.extent / cores), entries * is_own
 
 
-def _overlapped(times: Sequence[float], closeness: int) -> float:
+def _overlapped(times: Sequence[float], closeness: float) -> float:
     longest = max(times)
     if not longest:
         return 0
@@ -76,33 +78,76 @@ class Model:
         self.plan, self.machine, self.sizes = plan, machine, sizes
         self._parts = [self._streams(nest, plan.storage) for nest in _in_order(plan, None)]
         self._in_registers = _in_registers([x for _, streams in self._parts for x in streams])
-        self.reuses = Reuses(self._parts)
-        self.nests = [self._timed(self.reuses, n, *part) for n, part in enumerate(self._parts)]
+        self.reuses = Reuses(self._parts, LINE)
+        pages = self._page_reuses(self._parts)
+        self.nests = [
+            self._timed(self.reuses, pages, n, *part) for n, part in enumerate(self._parts)
+        ]
+        self._by_nest = {x.nest: x for x in self.nests}
         self.seconds = CALL_SECONDS + sum(x.seconds for x in self.nests)
 
-    def time_of(self, name: str) -> NestTime | None:
-        return next((x for x in self.nests if x.nest.name == name), None)
+    def time_of(self, nest: Nest) -> NestTime:
+        return self._by_nest[nest]
+
+    def alone(self, nest: Nest) -> NestTime:
+        """The time of another nest for one of the plan's tensors, with no others in the caches."""
+        part = self._streams(nest, self.plan.storage)
+        return self._timed(Reuses([part], LINE), self._page_reuses([part]), 0, *part)
+
+    def seconds_by_root(self) -> dict[str, float]:
+        """The time of each nest at the root by name, with those that are computed inside it."""
+        found, inside = {}, 0.0
+        for timed in self.nests:
+            inside += timed.seconds
+            if timed.nest.level is None:
+                found[timed.nest.name], inside = inside, 0.0
+        return found
 
     def _streams(self, nest: Nest, storage: Mapping[Tensor, Storage]) -> tuple[Loops, list[Stream]]:
         widest = max(value.type.nbytes for value in nest.values)
         loops = Loops(nest, self.sizes, self.machine.vector_bytes // widest)
         ranges = [x.value for x in nest.items if isinstance(x, ir.Let)]
         read = moving_together(loads(*nest.values, nest.where, *ranges))
-        written = [[ir.Load(tensor, nest.element)] for tensor in nest.stage.op.outputs]
-        return loops, [
-            Stream(group, storage[group[0].buffer], loops, is_store)
-            for groups, is_store in ((read, False), (written, True))
-            for group in groups
-            if isinstance(group[0].buffer, Tensor)
-        ]
+        stored = [(group, storage[x]) for group in read if isinstance(x := group[0].buffer, Tensor)]
+        streams = [Stream(group, place, loops, is_store=False) for group, place in stored]
+        for tensor, value in zip(nest.stage.op.outputs, nest.values, strict=True):
+            element, place = ir.Load(tensor, nest.element), storage[tensor]
+            if loops.lane & ~loops.spatial or value.type != tensor.type:
+                element, place = _with_own_totals(loops, element, place, value.type)
+            streams.append(Stream([element], place, loops, is_store=True))
+        return loops, streams
 
     def _timed(
-        self, reuses: Reuses, position: int, loops: Loops, streams: list[Stream]
+        self,
+        reuses: Reuses,
+        pages: Reuses | None,
+        position: int,
+        loops: Loops,
+        streams: list[Stream],
     ) -> NestTime:
         counts = count_instructions(loops, streams, self._in_registers, self.machine)
         core = Core(loops, counts, self.machine, self.plan.request.target.vector_registers)
         moved = transfers(reuses.of(position), core.instructions, self.machine)
-        return NestTime(loops, streams, core, moved)
+        return NestTime(
+            loops, streams, core, moved, lost_pages(pages.of(position) if pages else ())
+        )
+
+    def _page_reuses(self, parts: Sequence[tuple[Loops, list[Stream]]]) -> Reuses | None:
+        stored = {x.tensor: x.stored_bytes for _, streams in parts for x in streams}
+        return Reuses(parts, PAGE) if sum(stored.values()) > PAGES_KNOWN * PAGE / 2 else None
+
+
+def _with_own_totals(
+    loops: Loops, element: ir.Load, place: Storage, type: ir.Type
+) -> tuple[ir.Load, Storage]:
+    """A total for each lane, or of a wider type, needs an array of its own unless it is a tile."""
+    if not any(loop.repeats for loop in loops.resetting):
+        return element, place
+    axes = [*loops.resetting, *loops.among(loops.lane & ~loops.spatial)]
+    extents = [build.const(loop.extent) for loop in axes]
+    totals = Tensor(f"{place.buffer.name}.acc", type, extents)
+    buffer = ir.Buffer(totals.name, type, extents, build.compact_strides(extents))
+    return ir.Load(totals, tuple(x.header.var for x in axes)), Storage(buffer, place.level, ())
 
 
 @recursive
@@ -121,8 +166,6 @@ def _in_registers(streams: list[Stream]) -> set[Tensor]:
         x.tensor for x in streams if x.storage.region and x.stored_bytes <= _MOST_REGISTER_BYTES
     }
     for stream in streams:
-        level, loops = stream.storage.level, stream.loops
-        outside = sum(isinstance(x, ir.For) for x in level.scope.headers) if level else 0
-        if (stream.depends_on & loops.repeating) >> outside:
+        if (stream.depends_on & stream.loops.repeating) >> stream.outside:
             small.discard(stream.tensor)
     return small

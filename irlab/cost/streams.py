@@ -53,6 +53,9 @@ class Stream:
             loops.number(stride if stride.uses <= loops.sizes.keys() else usual)
             for stride, usual in zip(buffer.element_strides, _compact(buffer), strict=True)
         ]
+        #: Storage is made anew in these outer loops, with a slot per lane if it `is_private`.
+        self.outside, self.is_private = loops.around(storage.level)
+        self._footprints: dict[int, list[Footprint]] = {}
         self.depends_on = self.uneven = self.loaded = 0
         for sweep in self.sweeps:
             self.depends_on |= sweep.loops
@@ -73,48 +76,53 @@ class Stream:
 
     def step(self, position: int) -> float:
         """How many elements on it is in the next iteration of a loop."""
+        if position < self.outside:
+            return 0
         return sum(x.steps[position] * n for x, n in zip(self.sweeps, self.strides, strict=True))
 
     @cached_property
     def flat_offsets(self) -> list[float]:
         return [sum(map(math.prod, zip(each, self.strides, strict=True))) for each in self.offsets]
 
-    @cached_property
-    def footprints(self) -> list[Footprint]:
-        """For one whole run of each loop and, last, for one evaluation of the formula."""
-        taps = [sorted(set(column)) for column in zip(*self.offsets, strict=True)]
-        found = [self._footprint(len(self.loops), taps)]
-        for depth in reversed(range(len(self.loops))):
-            moves = self.depends_on >> depth & 1
-            found.append(self._footprint(depth, taps) if moves else found[-1])
-        return found[::-1]
+    @property
+    def lines(self) -> list[Footprint]:
+        return self.footprints(LINE)
 
-    def _footprint(self, depth: int, taps: list[list[int]]) -> Footprint:
+    def footprints(self, unit: int) -> list[Footprint]:
+        """In lines or pages: for one whole run of each loop and, last, for the formula alone."""
+        if unit not in self._footprints:
+            taps = [sorted(set(column)) for column in zip(*self.offsets, strict=True)]
+            found = [self._footprint(len(self.loops), taps, unit)]
+            for depth in reversed(range(len(self.loops))):
+                moves = self.depends_on >> depth & 1 and depth >= self.outside
+                found.append(self._footprint(depth, taps, unit) if moves else found[-1])
+            self._footprints[unit] = found[::-1]
+        return self._footprints[unit]
+
+    def _footprint(self, depth: int, taps: list[list[int]], unit: int) -> Footprint:
         """Axis by axis from the last: places that are near join one run, and others add runs."""
         runs, run, apart = 1.0, float(self.item_size), 0
         most = len(self.loads) * self._iterations(self.depends_on, depth)
         for axis in sorted(range(len(taps)), key=lambda n: abs(self.strides[n])):
             sweep, stride = self.sweeps[axis], abs(self.strides[axis]) * self.item_size
-            width = min(
-                sweep.widths[depth] + taps[axis][-1] - taps[axis][0], self.extents[axis] - 1
-            )
+            reach = sweep.widths[depth] + taps[axis][-1] - taps[axis][0]
+            width = min(reach, self.extents[axis] - 1)
             places = min(width + 1, len(taps[axis]) * self._iterations(sweep.loops, depth))
             if places <= 1 or not stride:
                 continue
+            gap = stride * width / (places - 1)
             # The places may lie in clumps, as when a tile's loop is inside one with long steps.
-            clump = min(self._clump(axis, depth), places)
-            if clump < places and stride <= run + LINE / 2:
+            if (clump := self._clump(axis, depth)) < places and stride < run + unit:
                 run += (clump - 1) * stride
                 places, width = places / clump, width + 1 - clump
-            gap = stride * width / max(places - 1, 1)
-            if gap <= run + LINE / 2:
+                gap = stride * width / max(places - 1, 1)
+            if gap < run + unit - self.item_size:
                 run += width * stride
             else:
                 runs, apart = runs * places, math.gcd(apart, round(gap))
-        # A run that is not a whole number of lines may start anywhere in one.
-        spill = 0 if run % LINE == 0 and apart % LINE == 0 else min(run - self.item_size, LINE / 2)
-        lines = max((run + spill) / LINE, 1)
-        return Footprint(min(runs, most), lines * LINE, apart)
+        # A run that is not a whole number of units may start anywhere in one.
+        spill = min(run - self.item_size, unit / 2) if run % unit or apart % unit else 0
+        return Footprint(min(runs, most), max(run + spill, unit), apart)
 
     def _iterations(self, loops: int, depth: int) -> float:
         return math.prod(loop.extent for loop in self.loops.among(loops >> depth << depth))

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from irlab import ir
 from irlab.cost.loops import Loops
-from irlab.cost.machine import Machine
 from irlab.cost.streams import Stream
 from irlab.definition.tensor import Tensor
 
@@ -30,27 +29,28 @@ class Reuse(NamedTuple):
     bytes: float
     distance: float
     when: str
-    #: The loop whose whole footprint is fetched again.
+    #: The loop whose whole footprint is fetched again, and the room that this needs by itself.
     depth: int
+    room: float
 
-    def missing(self, machine: Machine) -> list[float]:
-        """For each cache, the bytes that are no longer there."""
-        needed = max(self.distance, self.stream.footprints[self.depth].room)
-        return [self.bytes * _share_lost(needed / size) for size in machine.usable_caches]
-
-
-def _share_lost(fullness: float) -> float:
-    """Some lines go before a cache is full, and some stay after, since it is not perfectly fair."""
-    return min(max(1.3 * (1 - 0.6 / fullness), 0), 1) if fullness else 0
+    def missing(self, capacity: float) -> float:
+        """The bytes that are no longer in a cache of this size."""
+        fullness = max(self.distance, self.room) / capacity
+        # Some lines go before a cache is full, and some stay after, since it is not perfectly fair.
+        return self.bytes * min(max(1.3 * (1 - 0.6 / fullness), 0), 1) if fullness else 0
 
 
 class Reuses:
-    """The reuses in a kernel. `nests` has each one's loops and streams, in the order they run."""
+    """The reuses in a kernel. `nests` has each one's loops and streams, in the order they run.
 
-    def __init__(self, nests: Sequence[tuple[Loops, Sequence[Stream]]]) -> None:
+    The `unit` is a line or a page. A core remembers where pages are much as a cache keeps lines.
+    """
+
+    def __init__(self, nests: Sequence[tuple[Loops, Sequence[Stream]]], unit: int) -> None:
+        self._unit = unit
         self._loops = [loops for loops, _ in nests]
         self._streams = [streams for _, streams in nests]
-        self._touched = [_touched(loops, streams) for loops, streams in nests]
+        self._touched = [_touched(loops, streams, unit) for loops, streams in nests]
         bodies: dict[_Body, dict[Tensor, float]] = defaultdict(dict)
         #: For each nest and tensor, the last nest before it that touched the tensor.
         self._earlier: list[dict[Tensor, int]] = []
@@ -74,25 +74,35 @@ class Reuses:
             shared = 0 if earlier is None else _shared_loops(loops, self._loops[earlier])
             # Streams of one tensor may overlap, and then each brings only its share of the lines.
             alike = [other for other in streams if other.tensor is stream.tensor]
+            footprints = stream.footprints(self._unit)
+            rooms = [footprint.room for footprint in footprints]
             fetched = [
                 loops.entries[depth] * own.bytes * self._share(position, depth, alike)
-                for depth, own in enumerate(stream.footprints)
+                for depth, own in enumerate(footprints)
             ]
             for depth in range(shared, len(loops)):
                 if (again := fetched[depth + 1] - fetched[depth]) > 0:
                     when = f"in the next iteration of {loops[depth].name}"
-                    yield Reuse(stream, again, self.working_set(loops, depth + 1), when, depth + 1)
+                    distance = self.working_set(loops, depth + 1)
+                    yield Reuse(stream, again, distance, when, depth + 1, rooms[depth + 1])
+            if stream.is_store and any(loop.repeats for loop in loops.resetting):
+                depth = next(
+                    n for n, x in enumerate(loops) if x.is_reduction or x in loops.resetting
+                )
+                when = "after setting it to its first value"
+                distance = footprints[depth].bytes
+                yield Reuse(stream, fetched[depth], distance, when, depth, rooms[depth])
             if earlier is None:
                 distance, when = self.working_set(loops, 0), "in each call"
             else:
                 distance = self._between(earlier, position, shared)
                 when = f"after {self._loops[earlier].nest.name} has been through it"
-            yield Reuse(stream, fetched[shared], distance, when, shared)
+            yield Reuse(stream, fetched[shared], distance, when, shared, rooms[shared])
 
     def _share(self, position: int, depth: int, alike: list[Stream]) -> float:
         if len(alike) == 1:
             return 1
-        apart = sum(stream.footprints[depth].bytes for stream in alike)
+        apart = sum(stream.footprints(self._unit)[depth].bytes for stream in alike)
         return self._touched[position][depth][alike[0].tensor] / apart if apart else 1
 
     def _between(self, first: int, last: int, depth: int) -> float:
@@ -110,14 +120,15 @@ def _body(loops: Loops, depth: int) -> _Body:
 
 
 def _shared_loops(a: Loops, b: Loops) -> int:
-    return sum(x.header is y.header for x, y in zip(a, b, strict=False))
+    pairs = enumerate(zip(a, b, strict=False))
+    return next((n for n, (x, y) in pairs if x.header is not y.header), min(len(a), len(b)))
 
 
-def _touched(loops: Loops, streams: Sequence[Stream]) -> list[dict[Tensor, float]]:
+def _touched(loops: Loops, streams: Sequence[Stream], unit: int) -> list[dict[Tensor, float]]:
     """At each depth, the bytes of each tensor. However many streams it has, it has one size."""
     found: list[dict[Tensor, float]] = [defaultdict(float) for _ in range(len(loops) + 1)]
     for stream in streams:
-        for touched, footprint in zip(found, stream.footprints, strict=True):
+        for touched, footprint in zip(found, stream.footprints(unit), strict=True):
             most = max(stream.stored_bytes, footprint.bytes)
             touched[stream.tensor] = min(touched[stream.tensor] + footprint.bytes, most)
     return found

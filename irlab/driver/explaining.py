@@ -2,16 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from irlab.driver.snapshot import Snapshot
+from irlab.errors import Error
 from irlab.passes.events import Guarded
 from irlab.planning.plan import LoopPlan
 from irlab.remarks.of_accesses import on_accesses
 from irlab.remarks.of_passes import Wording
 from irlab.remarks.of_plan import on_bounds, on_strides
-from irlab.remarks.remark import Finding, Relower, Remark
+from irlab.remarks.remark import Finding, Fix, Remark
+from irlab.remarks.repairs import Repair
+from irlab.schedule.front import Schedule
 from irlab.schedule.step import Step
+
+#: The fixes of other remarks have another purpose, such as exact bits, and may cost time.
+_ABOUT_SPEED = {"recomputed", "guard", "scalarized", "serialized", "strided", "gather"}
+
+
+class Repaired(NamedTuple):
+    """The same arguments lowered with a repair made. `gain` is None where there is no model."""
+
+    schedule: Schedule
+    remarks: list[Remark]
+    gain: float | None
+
+
+Relower = Callable[[Repair], Repaired]
 
 
 def list_remarks(plan: LoopPlan, snapshots: Sequence[Snapshot], relower: Relower) -> list[Remark]:
@@ -21,12 +41,28 @@ def list_remarks(plan: LoopPlan, snapshots: Sequence[Snapshot], relower: Relower
     """
     is_edited = any(snapshot.edited for snapshot in snapshots)
     remarks: dict[Hashable, Remark] = {}
-    for stage, (kind, tensor, chain, step, repairs, subject, buffer) in _findings(plan, snapshots):
+    for stage, finding in _findings(plan, snapshots):
+        kind, tensor, chain, step, repairs, subject, buffer = finding
         cause = step if isinstance(step, Step) else None
-        details = subject, () if is_edited else tuple(repairs), relower
-        remark = Remark(kind, tensor, cause, tuple(chain), stage, buffer, *details)
+        remark = Remark(kind, tensor, cause, tuple(chain), stage, buffer, subject, None)
+        if repairs and not is_edited:
+            remark = replace(remark, _repairs=partial(_fixes, remark, repairs, relower))
         remarks.setdefault(remark._identity, remark)
     return list(remarks.values())
+
+
+def _fixes(remark: Remark, repairs: Sequence[Repair], relower: Relower) -> list[Fix]:
+    """The repairs that are seen to remove `remark`, best first."""
+    fixes = []
+    for repair in repairs:
+        try:
+            schedule, remarks, gain = relower(repair)
+        except Error:
+            continue
+        is_useless = remark.kind in _ABOUT_SPEED and gain is not None and gain <= 1
+        if not is_useless and all(other._identity != remark._identity for other in remarks):
+            fixes.append(Fix(repair.title, schedule, gain))
+    return sorted(fixes, key=lambda fix: -(fix.gain or 1))
 
 
 def _findings(plan: LoopPlan, snapshots: Sequence[Snapshot]) -> Iterator[tuple[str, Finding]]:

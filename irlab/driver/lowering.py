@@ -33,11 +33,14 @@ from irlab.schedule.steps.caches.storage_align import StorageAlign
 from irlab.targets import Target
 
 if TYPE_CHECKING:
+    from irlab.advice import advice as advising
+    from irlab.advice.advice import Advice
     from irlab.backends import mlir
     from irlab.cost.estimate import Estimate
     from irlab.driver import edited as safety
     from irlab.driver import explaining, predicting
 else:
+    advising = lazy.module("irlab.advice.advice")
     safety = lazy.module("irlab.driver.edited")
     explaining = lazy.module("irlab.driver.explaining")
     predicting = lazy.module("irlab.driver.predicting")
@@ -104,6 +107,17 @@ class Lowering(Displayed):
         """Predict a call's time from the plan. `sizes` gives symbols a value: `{"n": 512}`."""
         return predicting.estimate_of(self._plan, list(self.snapshots.values()), sizes)
 
+    @cached_property
+    def advice(self) -> list[Advice]:
+        """Remarks about time, costliest first. There are none for a GPU, or for edited IR."""
+        return self.advise()
+
+    def advise(self, sizes: Mapping[Any, Any] | None = None) -> list[Advice]:
+        """`advice` for these `sizes`, and not for typical ones."""
+        if self.target.is_gpu or any(snapshot.edited for snapshot in self.snapshots.values()):
+            return []
+        return advising.advice_on(self.schedule, self.estimate(sizes), self._planned, self._lowers)
+
     def strides(self, *arrays: object) -> dict[str, int]:
         """The value that a call with these arrays gives each size and stride symbol."""
         names, symbols = Names(), bind(self.function, arrays).symbols
@@ -113,9 +127,25 @@ class Lowering(Displayed):
         """The final IR as MLIR text."""
         return mlir.function_to_mlir(self.function)
 
-    def _repaired(self, repair: Repair) -> tuple[Schedule, list[Remark]]:
+    def _repaired(self, repair: Repair) -> explaining.Repaired:
         s = self.schedule._with_steps(repair.edit(self.schedule.steps))
-        return s, lower_schedule(s, *self._request).remarks
+        other = lower_schedule(s, *self._request)
+        gain = None if self.target.is_gpu else self._seconds / other._seconds
+        return explaining.Repaired(s, other.remarks, gain)
+
+    @cached_property
+    def _seconds(self) -> float:
+        return self.estimate().seconds
+
+    def _planned(self, s: Schedule) -> LoopPlan:
+        return _plan_of(s, *self._request[:-1])
+
+    def _lowers(self, s: Schedule) -> bool:
+        try:
+            lower_schedule(s, *self._request)
+        except Error:
+            return False
+        return True
 
     def _resumed(self, edited: Snapshot) -> Lowering:
         """This lowering, with `edited` in place of a stage, and the later stages made from it."""
@@ -150,17 +180,29 @@ def lower_schedule(
     checked: bool,
     externs: Mapping[str, object] | None,
 ) -> Lowering:
-    request = checked_request(s._state, args, binds, target, checked, name)
-    if isinstance(planned := plan(request), Refusal):
-        raise planned.error
+    planned = _plan_of(s, args, name, binds, target, checked)
     try:
         # A listing that was parsed has no schedule: all its stages come from its edit.
         snapshots = {x.name: x for x in all_stages(planned, externs)} if s.outputs else {}
     except Error as error:
-        request.labels.explain(error)
+        planned.request.labels.explain(error)
         raise
     given = tuple(args), dict(binds or {})
     return Lowering(s.copy(), *given, target, checked, externs, snapshots, planned)
+
+
+def _plan_of(
+    s: Schedule,
+    args: Sequence[object],
+    name: str,
+    binds: Mapping[Tensor, Buffer] | None,
+    target: Target,
+    checked: bool,
+) -> LoopPlan:
+    planned = plan(checked_request(s._state, args, binds, target, checked, name))
+    if isinstance(planned, Refusal):
+        raise planned.error
+    return planned
 
 
 def _lowered_again(s: Schedule, request: tuple[Any, ...], edits: Sequence[Snapshot]) -> Lowering:

@@ -25,9 +25,11 @@ from irlab.targets import Target, get_target
 __all__ = ["Machine", "machine", "machine_for"]
 
 #: Raise this when a probe changes, so that old figures are measured again.
-_METHOD = 1
+_METHOD = 2
 #: No more memory than this is read, since a notebook may have little.
 _MOST_BYTES = 192 << 20
+#: Bytes in more pages than any core remembers the place of.
+_MANY_PAGES = 24 << 20
 _known: dict[Target, Machine] = {}
 _lock = fork_safe_lock()
 
@@ -90,15 +92,16 @@ def _measured(host: Target, caches: tuple[int, ...]) -> Machine:
     # Each size is well inside one level, and well past the one before.
     inside = [min(size // 2, 4 * nearer) for nearer, size in pairwise((caches[0], *caches))]
     beyond = min(4 * caches[-1], _MOST_BYTES)
-    loops = Probes(host, max(beyond, *inside))
+    loops = Probes(host, max(beyond, _MANY_PAGES, *inside))
     probes: dict[Hashable, Probe] = dict(loops.arithmetic.items())
+    probes["pages"] = loops.hopping(_MANY_PAGES)
     for level, size in enumerate(inside):
-        probes["in order", level] = loops.streaming(size, is_cached=True)
-        probes["at random", level] = loops.chasing(size, is_cached=True)
+        probes["in order", level] = reading = loops.streaming(size)
+        probes["at random", level] = loops.chasing(size, reading.run)
     rates = best_rates(probes, seconds=0.4)
     far: dict[Hashable, Probe] = {
-        ("in order", len(caches)): loops.streaming(beyond, is_cached=False),
-        ("at random", len(caches)): loops.chasing(beyond, is_cached=False),
+        ("in order", len(caches)): loops.streaming(beyond, parts=8),
+        ("at random", len(caches)): loops.chasing(beyond // 2, lambda: None),
     }
     rates |= best_rates(far, seconds=0.15)
     in_order, at_random = (
@@ -116,6 +119,7 @@ def _measured(host: Target, caches: tuple[int, ...]) -> Machine:
         usable_caches=(*caches[:-1], last),
         bandwidths=in_order,
         latencies=tuple(1 / rate for rate in at_random),
+        page_seconds=1 / rates["pages"],
         clock=clock,
         flops=2 * host.lanes() * rates["fmas"],
         scalar_flops=2 * rates["scalar_fmas"],
@@ -135,7 +139,7 @@ def _never_rising(rates: list[float]) -> tuple[float, ...]:
 def _share_of_cache(loops: Probes, size: int, most: int, cached: float, uncached: float) -> int:
     """The most that reads more like the last cache than like memory. Other cores use it too."""
     while 2 * size <= most:
-        (rate,) = best_rates({size: loops.streaming(2 * size, is_cached=True)}, 0.03).values()
+        (rate,) = best_rates({size: loops.streaming(2 * size)}, 0.03).values()
         if rate < math.sqrt(cached * uncached):
             break
         size *= 2

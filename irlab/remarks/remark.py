@@ -8,13 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from irlab.definition.display import Displayed
-from irlab.errors import Error
 from irlab.remarks.repairs import Repair
 from irlab.schedule.front import Schedule
 from irlab.schedule.step import Step
-
-#: Lowers the same arguments with a repair made, and gives that schedule and its remarks.
-Relower = Callable[[Repair], tuple[Schedule, list["Remark"]]]
 
 
 class Finding(NamedTuple):
@@ -31,10 +27,14 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fix:
-    """An edit that has been replayed, and seen to remove its remark."""
+    """An edit that has been replayed. `gain` is its predicted speed-up: 2.0 is twice as fast.
+
+    For a GPU there is no prediction, and `gain` is None.
+    """
 
     title: str
     _schedule: Schedule = field(repr=False)
+    gain: float | None = None
 
     def apply(self) -> Schedule:
         """A new schedule, for the same `args`, with the edit made."""
@@ -56,8 +56,8 @@ class Remark(Displayed):
     snapshot: str
     buffer: str | None
     _subject: Hashable
-    _repairs: tuple[Repair, ...]
-    _relower: Relower
+    #: Tries the repairs, and gives those that work. None if there is nothing to try.
+    _repairs: Callable[[], list[Fix]] | None
 
     @property
     def message(self) -> str:
@@ -71,16 +71,8 @@ class Remark(Displayed):
 
     @cached_property
     def fixes(self) -> list[Fix]:
-        """The edits that remove this remark. Each is tried, so the first look takes a moment."""
-        fixes = []
-        for repair in self._repairs:
-            try:
-                schedule, remarks = self._relower(repair)
-            except Error:
-                continue
-            if all(remark._identity != self._identity for remark in remarks):
-                fixes.append(Fix(repair.title, schedule))
-        return fixes
+        """Edits that put it right, best first. Each is tried, so the first look takes a moment."""
+        return self._repairs() if self._repairs else []
 
     def __repr__(self) -> str:
         return f"[{self.kind}] {self.message}"

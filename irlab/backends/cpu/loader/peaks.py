@@ -9,6 +9,7 @@ import ctypes
 import math
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from itertools import cycle
 from time import perf_counter
 from typing import NamedTuple
 
@@ -17,10 +18,10 @@ import numpy as np
 from irlab.backends.cpu.loader.jit import load_runtime
 from irlab.targets import Target
 
-_LINE = 64
+_LINE, _PAGE = 64, 4096
 #: Each loop has about this many instructions, so that its branch does not count.
 _LENGTH = 96
-_READS = 8
+_READS, _VISITS = 8, 5000
 
 
 class Probe(NamedTuple):
@@ -30,6 +31,7 @@ class Probe(NamedTuple):
     amount: float
     #: How often it runs in a row. Caches take a few runs to fill, and vector units to wake.
     runs: int
+    prepare: Callable[[], object] = lambda: None
 
 
 class Probes:
@@ -51,8 +53,9 @@ class Probes:
             "scalar_divides": ("float", 8, ("fdiv T X, Y",)),
         }
         texts = [_chains(name, *how) for name, how in chains.items()]
-        texts += [_reader(vector, target.vector_bytes), _CHASE]
-        self._library = load_runtime("\n".join(texts), [*chains, "stream", "chase"], {})
+        texts += [_reader("stream", vector, target.vector_bytes), _CHASE]
+        texts += [_reader("hop", "i32", _PAGE + _LINE)]
+        self._library = load_runtime("\n".join(texts), [*chains, "stream", "chase", "hop"], {})
         memory = np.ones((size + _LINE) // 8, "int64")
         self._memory = memory[-memory.ctypes.data % _LINE // 8 :]
         self._free_slots = list(range(_LINE // 8))
@@ -73,21 +76,30 @@ class Probes:
 
         return Probe(run, rounds * _LENGTH, runs=12)
 
-    def streaming(self, size: int, is_cached: bool) -> Probe:
-        """Read `size` bytes in order."""
-        step, passes = _READS * self._vector_bytes, max((4 << 20) // size, 1)
-        run = partial(self._function("stream"), self._memory.ctypes.data, size // step, passes)
-        return Probe(run, size // step * step * passes, 8 if is_cached else 1)
+    def streaming(self, size: int, parts: int = 1) -> Probe:
+        """Read `size` bytes in order. Each run reads the next of its `parts`, and so is brief."""
+        step, function = _READS * self._vector_bytes, self._function("stream")
+        steps, passes = size // parts // step, max((4 << 20) // size, 1)
+        starts = cycle(self._memory.ctypes.data + n * steps * step for n in range(parts))
+        return Probe(lambda: function(next(starts), steps, passes), steps * step * passes, runs=8)
 
-    def chasing(self, size: int, is_cached: bool) -> Probe:
-        """Visit the lines of `size` bytes at random. Each holds the next one's address."""
+    def hopping(self, size: int) -> Probe:
+        """Read one line in each page of `size` bytes. The lines are few, but the pages are many."""
+        steps = size // (_READS * (_PAGE + _LINE))
+        run = partial(self._function("hop"), self._memory.ctypes.data, steps, 4)
+        return Probe(run, steps * _READS * 4, runs=3)
+
+    def chasing(self, size: int, prepare: Callable[[], object]) -> Probe:
+        """Visit lines of `size` bytes at random. Each holds the next one's address, and so waits.
+
+        They are wherever `prepare` leaves them.
+        """
         lines, start = size // _LINE, self._memory.ctypes.data
-        order = np.random.default_rng(0).choice(lines, lines if is_cached else 20_000, False)
+        order = np.random.default_rng(0).choice(lines, min(lines, _VISITS), replace=False)
         words = order * (_LINE // 8) + self._free_slots.pop()
         self._memory[words] = start + 8 * np.roll(words, 1)
-        steps = max(len(words), 20_000)
-        run = partial(self._function("chase"), start + 8 * int(words[0]), steps, 0)
-        return Probe(run, steps, 3 if is_cached else 1)
+        run = partial(self._function("chase"), start + 8 * int(words[0]), _VISITS, 0)
+        return Probe(run, _VISITS, runs=1, prepare=prepare)
 
 
 def best_rates(probes: Mapping[Hashable, Probe], seconds: float) -> dict[Hashable, float]:
@@ -98,6 +110,7 @@ def best_rates(probes: Mapping[Hashable, Probe], seconds: float) -> dict[Hashabl
         rounds += 1
         for key, probe in probes.items():
             for _ in range(probe.runs):
+                probe.prepare()
                 start = perf_counter()
                 probe.run()
                 least[key] = min(least[key], perf_counter() - start)
@@ -129,15 +142,15 @@ def _chains(name: str, type: str, count: int, instructions: tuple[str, ...]) -> 
     return "\n".join(lines).replace("T", type).replace("Y", "%y").replace("Z", "%z")
 
 
-def _reader(vector: str, size: int) -> str:
-    """A loop that loads one vector after another, and starts again for each of `passes`."""
+def _reader(name: str, type: str, stride: int) -> str:
+    """A loop of loads that are `stride` bytes apart, which starts again for each of `passes`."""
     reads = "\n".join(
-        f"  %at{n} = getelementptr i8, ptr %at, i64 {n * size}\n"
-        f"  load volatile {vector}, ptr %at{n}, align 4"
+        f"  %at{n} = getelementptr i8, ptr %at, i64 {n * stride}\n"
+        f"  load volatile {type}, ptr %at{n}, align 4"
         for n in range(_READS)
     )
     return f"""
-define void @stream(ptr %first, i64 %steps, i64 %passes) {{
+define void @{name}(ptr %first, i64 %steps, i64 %passes) {{
 entry:
   br label %pass
 pass:
@@ -147,7 +160,7 @@ loop:
   %i = phi i64 [0, %pass], [%i.next, %loop]
   %at = phi ptr [%first, %pass], [%at.next, %loop]
 {reads}
-  %at.next = getelementptr i8, ptr %at, i64 {_READS * size}
+  %at.next = getelementptr i8, ptr %at, i64 {_READS * stride}
   %i.next = add i64 %i, 1
   %more = icmp ult i64 %i.next, %steps
   br i1 %more, label %loop, label %passed

@@ -1,0 +1,138 @@
+"""Advice: each large loss that the model finds, with the moves that are predicted to recover it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from irlab.advice import adjusting, placing, rebuilding
+from irlab.advice.draft import Draft, Move
+from irlab.cost.estimate import Estimate
+from irlab.cost.limits import Cost
+from irlab.cost.losses import idle_cores, losses
+from irlab.planning.plan import LoopPlan, Nest
+from irlab.remarks.remark import Fix, Remark
+from irlab.runtime.timing import format_seconds
+from irlab.schedule.front import Schedule
+from irlab.schedule.step import Step
+
+_Mover = Callable[[Draft, Nest], Iterable[Move]]
+
+_ANEW = rebuilding.rebuilt, rebuilding.started_afresh
+_NEARER = placing.inlined, placing.in_strips
+#: For each kind of loss, the moves that may help. Of equal gains, the earlier is offered.
+_MOVERS: dict[str, tuple[_Mover, ...]] = {
+    "scalar": (adjusting.resized, *_ANEW),
+    "latency": (adjusting.unrolled, adjusting.resized, *_ANEW),
+    "spills": (adjusting.resized, *_ANEW),
+    "loads": (adjusting.unrolled, adjusting.reordered, placing.inlined, *_ANEW),
+    "overhead": (
+        adjusting.unrolled,
+        adjusting.resized,
+        adjusting.threaded,
+        placing.inlined,
+        *_ANEW,
+    ),
+    "cache": (adjusting.reordered, adjusting.resized, *_ANEW, *_NEARER),
+    "memory": (*_ANEW, *_NEARER),
+    "recomputed": (
+        placing.moved_out,
+        adjusting.resized,
+        rebuilding.started_afresh,
+        placing.in_strips,
+    ),
+    "compute": (rebuilding.rebuilt,),
+}
+#: A loss is worth a word if it is this much of its tensor's time, and of the kernel's.
+_OF_THE_TENSOR, _OF_THE_KERNEL = 0.15, 0.02
+_MOST_ADVICE, _MOST_FIXES = 12, 4
+#: The model cannot vouch for a smaller gain than this.
+_LEAST_GAIN = 1.03
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Advice(Remark):
+    """A remark about time. `seconds` is how much of a call it accounts for."""
+
+    seconds: float = 0
+
+
+def advice_on(
+    schedule: Schedule,
+    estimate: Estimate,
+    planner: Callable[[Schedule], LoopPlan],
+    lowers: Callable[[Schedule], bool],
+) -> list[Advice]:
+    """`lowers` tells whether a schedule gets through the passes, some of which can refuse it."""
+    return _Adviser(Draft(schedule, estimate._model, planner), lowers).advice()
+
+
+class _Adviser:
+    def __init__(self, draft: Draft, lowers: Callable[[Schedule], bool]) -> None:
+        self.draft, self.lowers = draft, lowers
+        self._moves: dict[Hashable, list[Move]] = {}
+        self._lowering: dict[Draft, bool] = {}
+
+    def advice(self) -> list[Advice]:
+        """Costliest first."""
+        model = self.draft.model
+        found = [
+            (timed.nest, loss)
+            for timed in model.nests
+            for loss in self._losses[timed.nest]
+            if loss.seconds >= _OF_THE_TENSOR * timed.seconds
+        ]
+        if idle := idle_cores(model, self._losses):
+            found.append(idle)
+        found.sort(key=lambda pair: -pair[1].seconds)
+        large = [pair for pair in found if pair[1].seconds >= _OF_THE_KERNEL * model.seconds]
+        return [self._worded(*pair) for pair in large[:_MOST_ADVICE] or found[:1]]
+
+    @cached_property
+    def _losses(self) -> dict[Nest, list[Cost]]:
+        return {x.nest: losses(x, self.draft.plan) for x in self.draft.model.nests}
+
+    def _worded(self, nest: Nest, loss: Cost) -> Advice:
+        seconds = min(loss.seconds, self.draft.seconds)
+        verb = "takes" if loss.kind == "compute" else "costs"
+        price = (
+            f"That {verb} about {format_seconds(seconds)} of the kernel's "
+            f"{format_seconds(self.draft.seconds)}."
+        )
+        step = nest.stage.placement if loss.kind == "recomputed" else None
+        fixes = partial(self._fixes, nest, loss.kind)
+        cause = step if isinstance(step, Step) else None
+        chain = *loss.chain, price
+        return Advice(loss.kind, nest.name, cause, chain, "bounds", None, None, fixes, seconds)
+
+    def _fixes(self, nest: Nest, kind: str) -> list[Fix]:
+        drafts = [(move.title, move.draft) for move in self._tried(nest, kind) if move.draft]
+        fixes: list[Fix] = []
+        # Rounding keeps a longer edit from winning by a hair.
+        for title, draft in sorted(drafts, key=lambda pair: float(f"{pair[1].seconds:.2e}")):
+            gain = self.draft.seconds / draft.seconds
+            is_new = all(x.title != title and x.gain > 1.01 * gain for x in fixes if x.gain)
+            if gain >= _LEAST_GAIN and is_new and len(fixes) < _MOST_FIXES:
+                if draft not in self._lowering:
+                    self._lowering[draft] = self.lowers(draft.schedule)
+                if self._lowering[draft]:
+                    fixes.append(Fix(title, draft.schedule, gain))
+        return fixes
+
+    def _tried(self, nest: Nest, kind: str) -> Iterator[Move]:
+        """Several pieces of advice may share a move, which is worked out once."""
+        draft = self.draft
+        if kind == "one_thread":
+            yield from adjusting.threaded(draft)
+            return
+        for mover in _MOVERS[kind]:
+            yield from self._once((mover, nest), partial(mover, draft, nest))
+        if kind == "scalar":
+            alike = [x for x, found in self._losses.items() if any(y.kind == kind for y in found)]
+            yield from self._once(kind, partial(rebuilding.all_rebuilt, draft, alike))
+
+    def _once(self, key: Hashable, work: Callable[[], Iterable[Move]]) -> list[Move]:
+        if key not in self._moves:
+            self._moves[key] = list(work())
+        return self._moves[key]
