@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from irlab.advice import adjusting, placing, rebuilding
 from irlab.advice.draft import Draft, Move
@@ -47,8 +47,8 @@ _MOVERS: dict[str, tuple[_Mover, ...]] = {
 #: A loss is worth a word if it is this much of its tensor's time, and of the kernel's.
 _OF_THE_TENSOR, _OF_THE_KERNEL = 0.15, 0.02
 _MOST_ADVICE, _MOST_FIXES = 12, 4
-#: The model cannot vouch for a smaller gain than this.
-_LEAST_GAIN = 1.03
+#: The model cannot vouch for a fix that saves less than this much of its tensor's time.
+_LEAST_SAVED = 0.13
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,9 +70,8 @@ def advice_on(
 
 class _Adviser:
     def __init__(self, draft: Draft, lowers: Callable[[Schedule], bool]) -> None:
-        self.draft, self.lowers = draft, lowers
+        self.draft, self._lowers = draft, cache(lowers)
         self._moves: dict[Hashable, list[Move]] = {}
-        self._lowering: dict[Draft, bool] = {}
 
     def advice(self) -> list[Advice]:
         """Costliest first."""
@@ -95,7 +94,7 @@ class _Adviser:
 
     def _worded(self, nest: Nest, loss: Cost) -> Advice:
         seconds = min(loss.seconds, self.draft.seconds)
-        verb = "takes" if loss.kind == "compute" else "costs"
+        verb = "takes" if loss.kind in ("compute", "memory") else "costs"
         price = (
             f"That {verb} about {format_seconds(seconds)} of the kernel's "
             f"{format_seconds(self.draft.seconds)}."
@@ -107,17 +106,17 @@ class _Adviser:
         return Advice(loss.kind, nest.name, cause, chain, "bounds", None, None, fixes, seconds)
 
     def _fixes(self, nest: Nest, kind: str) -> list[Fix]:
+        before = self.draft
         drafts = [(move.title, move.draft) for move in self._tried(nest, kind) if move.draft]
+        most = before.seconds - _LEAST_SAVED * before.model.time_of(nest).seconds
         fixes: list[Fix] = []
-        # Rounding keeps a longer edit from winning by a hair.
-        for title, draft in sorted(drafts, key=lambda pair: float(f"{pair[1].seconds:.2e}")):
-            gain = self.draft.seconds / draft.seconds
-            is_new = all(x.title != title and x.gain > 1.01 * gain for x in fixes if x.gain)
-            if gain >= _LEAST_GAIN and is_new and len(fixes) < _MOST_FIXES:
-                if draft not in self._lowering:
-                    self._lowering[draft] = self.lowers(draft.schedule)
-                if self._lowering[draft]:
-                    fixes.append(Fix(title, draft.schedule, gain))
+        for title, draft in sorted(drafts, key=lambda pair: pair[1].seconds):
+            if draft.seconds > most or len(fixes) == _MOST_FIXES:
+                continue
+            is_new = all(x.title != title and x.apply() != draft.schedule for x in fixes)
+            if is_new and self._lowers(draft.schedule):
+                gain = before.seconds / draft.seconds
+                fixes.append(Fix(title, draft.schedule, gain, before.schedule))
         return fixes
 
     def _tried(self, nest: Nest, kind: str) -> Iterator[Move]:

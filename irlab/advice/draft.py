@@ -10,6 +10,7 @@ from irlab.cost.model import Model
 from irlab.definition.tensor import Tensor
 from irlab.errors import Error
 from irlab.planning.plan import LoopPlan, Nest
+from irlab.runtime.cancellation import raise_if_cancelled
 from irlab.schedule.front import Schedule
 from irlab.schedule.replay import replay
 from irlab.schedule.state import StageState, State
@@ -62,24 +63,28 @@ class Draft:
         try:
             if edit is not None:
                 edit(schedule)
-            return self._with(schedule)
         except Error:
             return None
+        return self._with(schedule)
 
     def replacing(self, old: Step, new: Step) -> Draft | None:
+        steps = [new if step is old else step for step in self.schedule.steps]
         try:
-            steps = [new if step is old else step for step in self.schedule.steps]
-            return self._with(self.schedule._with_steps(steps))
+            schedule = self.schedule._with_steps(steps)
         except Error:
             return None
+        return self._with(schedule)
 
     def _with(self, schedule: Schedule) -> Draft | None:
-        """Speed is no reason to risk a NaN, so such a schedule is not one to try."""
+        raise_if_cancelled()
         risks = {x.nan_risk for x in schedule._state.stages.values()}
         if risks - {"", *(x.nan_risk for x in self.state.stages.values())}:
+            return None  # speed is no reason to risk a NaN
+        try:
+            plan = self.planner(schedule)
+        except Error:
             return None
-        model = Model(self.planner(schedule), self.model.machine, self.model.sizes)
-        return Draft(schedule, model, self.planner)
+        return Draft(schedule, Model(plan, self.model.machine, self.model.sizes), self.planner)
 
     def steps_on(self, tensors: Iterable[Tensor], kinds: tuple[type[Step], ...]) -> list[Step]:
         keys = {tensor.op.outputs[0].key for tensor in tensors}

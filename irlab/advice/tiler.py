@@ -12,6 +12,7 @@ from irlab.cost.model import NestTime
 from irlab.errors import Error
 from irlab.ir import LoopKind
 from irlab.planning.plan import Level, Nest
+from irlab.runtime.cancellation import raise_if_cancelled
 
 #: A tiling must be this much quicker to be worth its longer schedule.
 _WORTH_IT = 1.03
@@ -40,6 +41,7 @@ class Tiler:
 
     def seconds(self, tiling: Tiling) -> float:
         if tiling not in self._seconds:
+            raise_if_cancelled()
             self._seconds[tiling] = self.draft.model.alone(tiling.sketch(self.nest)).seconds
         return self._seconds[tiling]
 
@@ -56,7 +58,7 @@ class Tiler:
     def _finished(self, tiling: Tiling) -> Tiling:
         for options in (self._taps, self._tiles, self._orders, self._depths, self._blocks):
             tiling = self._improved(tiling, options)
-        return tiling
+        return self._improved(tiling, self._tiles) if tiling.depth or tiling.block else tiling
 
     def _improved(
         self, tiling: Tiling, options: Callable[[Tiling], Iterable[Tiling]], quickly: bool = False
@@ -104,7 +106,7 @@ class Tiler:
         others = [level for level in spatial if self.extents[level] > 1][-_MOST_AXES:]
         shapes: list[tuple[int, tuple[tuple[Level, int], ...]]] = [(n, ()) for n in (2, 4, 8)]
         sizes = [(1, 2), (1, 4), (2, 2), (1, 8), (2, 4), (4, 2), (3, 4), (2, 6), (4, 4), (4, 6)]
-        for count, rows in [*(sizes if has_totals else sizes[:3]), (1, self.lanes)]:
+        for count, rows in sizes if has_totals else [*sizes[:3], (1, self.lanes)]:
             shapes += [(count, ((level, self._fitted(level, rows)),)) for level in others]
         if vector.axis.is_reduction:
             for rows, columns in ((2, 4), (3, 4), (4, 4)):

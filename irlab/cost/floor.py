@@ -91,6 +91,6 @@ def _data(definition: Model) -> Iterator[Cost]:
         size = max(total - held, 0)
         chain = (
             f"The arguments are {format_bytes(total)}. At least {format_bytes(size)} must come "
-            f"from {name} or beyond, at {rate * cores / 1e9:.2g} GB/s for all cores.",
+            f"from {name} or beyond, at {rate * cores / 1e9:.3g} GB/s for all cores.",
         )
         yield Cost("memory", size / rate / cores, chain)

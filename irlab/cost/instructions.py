@@ -20,6 +20,9 @@ from irlab.definition.tensor import Tensor
 from irlab.ir import Expr, LoopKind
 from irlab.recursion import recursive
 
+#: LLVM gives up on moving loads out of a loop that has more than about this many.
+_MOST_HOISTED = 100
+
 
 @dataclass
 class Instructions:
@@ -175,7 +178,11 @@ class _Counter:
     def accesses(self, stream: Stream) -> None:
         loops, found, moves = self.loops, self.found, moves_of(stream, self.machine)
         if not stream.is_store:
-            times = loops.executions(stream.depends_on) * _distinct_loads(stream)
+            depends_on, each = stream.depends_on, _distinct_loads(stream)
+            copies = loops.among(depends_on & ~loops.lane & -(self.innermost << 1))
+            if moves.accesses * each * math.prod(x.extent for x in copies) > _MOST_HOISTED:
+                depends_on |= self.innermost
+            times = loops.executions(depends_on) * each
             found.loads += moves.accesses * times
         else:
             times = loops.executions(loops.spatial)

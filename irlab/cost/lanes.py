@@ -45,7 +45,7 @@ def moves_of(stream: Stream, machine: Machine) -> Moves:
         pieces = whole * max(math.ceil(abs(step)), 1)
         return Moves(pieces, pieces, why=f"{stream.name} is shuffled, since {apart}.")
     # If the unrolled copies together cover whole rows, these are turned over in registers.
-    rows = _filling_copies(stream, position)
+    rows = _filling_copies(stream, position) * (live == lanes)
     if 1 < abs(step) <= rows if stream.is_store else rows >= lanes and lanes in (4, 8, 16, 32):
         return Moves(whole, whole * math.log2(min(lanes, rows)))
     why = f"{stream.name} is {verb} one lane at a time, since {apart}."

@@ -11,6 +11,7 @@ from irlab.cost.loops import Loop, Loops
 from irlab.cost.machine import Machine
 from irlab.cost.operations import registers
 from irlab.ir import LoopKind
+from irlab.runtime.timing import format_seconds
 
 # These differ little between recent processors, so they are not measured.
 #: How many instructions a core can look ahead, for arithmetic that is ready, and for loads.
@@ -18,6 +19,10 @@ LOOKAHEAD, LOAD_LOOKAHEAD = 100, 300
 _LOADS_PER_CYCLE, _STORES_PER_CYCLE, _SHUFFLES_PER_CYCLE = 2, 1, 1
 #: Cycles from a store until a load of it, and lost on a branch that was predicted wrongly.
 _FORWARDING, _MISPREDICTION = 6, 15
+#: LLVM's choice of what to spill is not the best one.
+_SPILLS_PER_EXCESS = 1.5
+#: A core keeps this many instructions decoded, and decodes this many others in a cycle.
+_DECODED, _DECODES_PER_CYCLE = 2000, 2
 #: A loop's last iteration can be predicted if it has no more than this many.
 _PREDICTABLE_TRIPS = 64
 
@@ -56,7 +61,8 @@ class Core:
         yield from filter(None, [self._totals_waiting(), self._formula_waiting()])
 
     def _cost(self, kind: str, cycles: float, *chain: str) -> Cost:
-        return Cost(kind, cycles / self.machine.clock, chain)
+        seconds = cycles / self.machine.clock
+        return Cost(kind, seconds, (*chain, f"So that alone takes {format_seconds(seconds)}."))
 
     def _arithmetic(self) -> Cost:
         counts, machine, lanes = self.counts, self.machine, self.loops.lanes
@@ -101,6 +107,8 @@ class Core:
     def _issue(self) -> Cost:
         width, control = self.machine.issue_width, self.bookkeeping + self.counts.integers
         inner = self.innermost
+        if self.instructions > _DECODED * self.iterations:
+            width = min(width, _DECODES_PER_CYCLE)
         where = f" Its innermost loop, {inner.name}, has {inner.trips:.3g} trips." if inner else ""
         return self._cost(
             "overhead",
@@ -151,8 +159,16 @@ class Core:
         """The loads and the stores of values that do not fit in the registers."""
         free = self.available - self.accumulators - self.operands
         totals = min(max(-free, 0), self.accumulators)
+        totals = min(totals * _SPILLS_PER_EXCESS, self.accumulators)
+        totals *= self.updates_inside(self.depth)
         invariants = max(self.counts.invariants - max(free, 0), 0)
         return (totals + invariants) * self.iterations, totals * self.iterations
+
+    def updates_inside(self, depth: int) -> float:
+        """How often each total is updated in one iteration of the loop at `depth`."""
+        loops = self.loops
+        inner = loops.among(loops.every & ~loops.spatial & ~loops.lane & -(1 << depth))
+        return math.prod(loop.trips for loop in inner)
 
     def why_it_spills(self) -> str:
         return (
@@ -170,8 +186,7 @@ class Core:
         if loops.repeating & loops.spatial & -(1 << depth) or self.spills[1]:
             latency += _FORWARDING
         totals = self.totals_inside(depth)
-        inner = loops.among(loops.every & ~loops.spatial & ~loops.lane & -(1 << depth))
-        updates = loops.executions((1 << depth) - 1) * math.prod(loop.trips for loop in inner)
+        updates = loops.executions((1 << depth) - 1) * self.updates_inside(depth)
         # While one element's chain of updates runs, the core starts on the next, if it is near.
         outside = (loops.repeating & loops.spatial & (1 << depth) - 1).bit_length()
         chains = loops.executions((1 << max(outside, loops.enclosing)) - 1)
@@ -191,11 +206,10 @@ class Core:
 
     def _formula_waiting(self) -> Cost | None:
         """A long formula is a chain too. Only the few iterations in sight can overlap."""
-        loops, path = self.loops, self.counts.critical_path
+        path = self.counts.critical_path
         if not self.instructions:
             return None
-        inner = loops.among(loops.every & ~loops.spatial & ~loops.lane & -(1 << self.depth))
-        path += (math.prod(loop.trips for loop in inner) - 1) * self.counts.update_latency
+        path += (self.updates_inside(self.depth) - 1) * self.counts.update_latency
         at_once = min(1 + LOOKAHEAD * self.iterations / self.instructions, self.iterations)
         return self._cost(
             "latency",

@@ -29,11 +29,12 @@ def losses(timed: NestTime, plan: LoopPlan) -> list[Cost]:
     core, limits = timed.core_seconds, timed.limits
     arithmetic = next(x for x in limits if x.kind == "compute")
     scale = core / limits[0].seconds if limits[0].seconds else 0
-    found = [replace(x, seconds=(x.seconds - arithmetic.seconds) * scale) for x in limits]
+    found = [Cost(x.kind, (x.seconds - arithmetic.seconds) * scale, x.chain[:-1]) for x in limits]
     found += [*_narrow(timed), *_repeated(timed, plan)]
     used = min(timed.loops.lanes / timed.loops.native_lanes, 1)
     wasted = max((x.seconds / core for x in found if x.kind == "recomputed" and core), default=0)
-    found.append(replace(arithmetic, seconds=arithmetic.seconds * scale * used * (1 - wasted)))
+    needed = arithmetic.seconds * scale * used * (1 - wasted)
+    found.append(Cost("compute", needed, arithmetic.chain[:-1]))
     if timed.waiting:
         found.append(replace(timed.waiting, seconds=timed.waiting_seconds))
     if timed.forks:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from irlab.cost.limits import LOAD_LOOKAHEAD, Cost, rough
@@ -13,12 +13,12 @@ from irlab.cost.traffic import Reuse
 
 #: A core can wait for this many lines at once, and follows this many runs to fetch ahead in them.
 _LINES_IN_FLIGHT, _RUNS_FOLLOWED = 12, 32
-#: Stores are made in order, so few of them wait at once.
-_STORES_IN_FLIGHT = 3
+#: Stores are made in order, so fewer of them wait at once.
+_STORES_IN_FLIGHT = 6
 #: It remembers where this many pages are. Finding another takes a walk through the page tables.
 PAGES_KNOWN = 1536
 #: It starts to fetch ahead after this many bytes of a run.
-_RUN_UP = 3 * LINE
+_RUN_UP = 2 * LINE
 #: A line that is written must be fetched, and later written back, partly at the same time.
 _WRITTEN = 1.5
 
@@ -49,9 +49,8 @@ def transfers(reuses: Iterable[Reuse], instructions: float, machine: Machine) ->
         most = _STORES_IN_FLIGHT if stream.is_store else _LINES_IN_FLIGHT
         for level, size in enumerate(served):
             flowing = weight / machine.bandwidths[level + 1]
-            waiting = max(
-                machine.latencies[level + 1] / min(in_flight[level], most) / LINE, flowing
-            )
+            at_once = min(in_flight[level], most)
+            waiting = max(machine.latencies[level + 1] / at_once / LINE, flowing)
             seconds.append(size * (flowing + surprising * (waiting - flowing)))
         found.append(Transfer(reuse, served, seconds))
     return found
@@ -64,10 +63,9 @@ def lost_pages(reuses: Iterable[Reuse]) -> float:
 
 def _unforeseen_share(stream: Stream) -> float:
     """How many of its lines the core does not fetch ahead, because they start a run."""
-    followed = next((x for x in stream.lines if x.runs <= _RUNS_FOLLOWED), None)
-    if stream.loaded:
-        followed = stream.lines[stream.loaded.bit_length()]
-    return 1 if followed is None else min(_RUN_UP / followed.run, 1)
+    inside = stream.lines[stream.loaded.bit_length() :]
+    followed = takewhile(lambda footprint: footprint.runs <= _RUNS_FOLLOWED, reversed(inside))
+    return min(_RUN_UP / max((footprint.run for footprint in followed), default=LINE), 1)
 
 
 def waiting_cost(name: str, found: list[Transfer], pages: float, machine: Machine) -> Cost | None:
@@ -94,7 +92,7 @@ def waiting_cost(name: str, found: list[Transfer], pages: float, machine: Machin
     chain = [
         f"{name} {verb} {stream.name} again {reuse.when}.",
         cause,
-        f"So {format_bytes(worst.bytes[level])} of it come from {source}, at {rate:.2g} GB/s.",
+        f"So {format_bytes(worst.bytes[level])} of it come from {source}, at {rate:.3g} GB/s.",
     ]
     if _unforeseen_share(stream) > 0.5:
         chain.append("It comes in short pieces, so the core cannot fetch it ahead.")

@@ -16,16 +16,22 @@ from irlab.remarks.of_passes import Wording
 from irlab.remarks.of_plan import on_bounds, on_strides
 from irlab.remarks.remark import Finding, Fix, Remark
 from irlab.remarks.repairs import Repair
+from irlab.runtime.cancellation import raise_if_cancelled
 from irlab.schedule.front import Schedule
 from irlab.schedule.step import Step
 
-#: The fixes of other remarks have another purpose, such as exact bits, and may cost time.
-_ABOUT_SPEED = {"recomputed", "guard", "scalarized", "serialized", "strided", "gather"}
+#: The gain that a fix must pass. One that leaves the time as it is still gets rid of a guard. The
+#: fixes of other remarks have another purpose, such as exact bits, and may cost any time.
+_LEAST_GAIN = {
+    **dict.fromkeys(("recomputed", "scalarized", "serialized", "strided", "gather"), 1.0),
+    "guard": 0.98,
+}
 
 
 class Repaired(NamedTuple):
     """The same arguments lowered with a repair made. `gain` is None where there is no model."""
 
+    before: Schedule
     schedule: Schedule
     remarks: list[Remark]
     gain: float | None
@@ -55,13 +61,14 @@ def _fixes(remark: Remark, repairs: Sequence[Repair], relower: Relower) -> list[
     """The repairs that are seen to remove `remark`, best first."""
     fixes = []
     for repair in repairs:
+        raise_if_cancelled()
         try:
-            schedule, remarks, gain = relower(repair)
+            before, schedule, remarks, gain = relower(repair)
         except Error:
             continue
-        is_useless = remark.kind in _ABOUT_SPEED and gain is not None and gain <= 1
+        is_useless = gain is not None and gain <= _LEAST_GAIN.get(remark.kind, 0)
         if not is_useless and all(other._identity != remark._identity for other in remarks):
-            fixes.append(Fix(repair.title, schedule, gain))
+            fixes.append(Fix(repair.title, schedule, gain, before))
     return sorted(fixes, key=lambda fix: -(fix.gain or 1))
 
 

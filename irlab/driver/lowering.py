@@ -116,7 +116,10 @@ class Lowering(Displayed):
         """`advice` for these `sizes`, and not for typical ones."""
         if self.target.is_gpu or any(snapshot.edited for snapshot in self.snapshots.values()):
             return []
-        return advising.advice_on(self.schedule, self.estimate(sizes), self._planned, self._lowers)
+        return self._advice_from(self.estimate(sizes))
+
+    def _advice_from(self, estimate: Estimate) -> list[Advice]:
+        return advising.advice_on(self.schedule, estimate, self._planned, self._lowers)
 
     def strides(self, *arrays: object) -> dict[str, int]:
         """The value that a call with these arrays gives each size and stride symbol."""
@@ -131,7 +134,7 @@ class Lowering(Displayed):
         s = self.schedule._with_steps(repair.edit(self.schedule.steps))
         other = lower_schedule(s, *self._request)
         gain = None if self.target.is_gpu else self._seconds / other._seconds
-        return explaining.Repaired(s, other.remarks, gain)
+        return explaining.Repaired(self.schedule, s, other.remarks, gain)
 
     @cached_property
     def _seconds(self) -> float:

@@ -35,6 +35,8 @@ class Fix:
     title: str
     _schedule: Schedule = field(repr=False)
     gain: float | None = None
+    #: The schedule that it is an edit of.
+    _before: Schedule | None = field(default=None, repr=False)
 
     def apply(self) -> Schedule:
         """A new schedule, for the same `args`, with the edit made."""
