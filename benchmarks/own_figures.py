@@ -4,6 +4,7 @@ import ctypes
 import gc
 import math
 import os
+import statistics
 import time
 import timeit
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ Row = tuple[str, str]
 Call = Callable[[], object]
 #: A busy neighbour can slow a shared machine for many seconds on end.
 RACE_SECONDS = 60
+PROFILES = 5
 
 
 class Race(NamedTuple):
@@ -117,6 +119,26 @@ def symbolic_costs() -> Iterator[Race]:
         yield Race(label, calls, lambda constant, symbolic: f"{symbolic / constant:.2f}x")
 
 
+def profile_disturbance() -> Iterator[Row]:
+    """How much sampling slows each kernel of several tensors: the median of some profiles."""
+    examples = {
+        name: getattr(gallery, name)()
+        for name in ("matmul", "blur", "softmax", "transpose", "csr_matmul")
+    } | {"parallel matmul": gallery.matmul(parallel=True)}
+    kernels = {name: example.build() for name, example in examples.items()}
+    found: dict[str, list[float]] = {name: [] for name in examples}
+    for _ in range(PROFILES):
+        for name, example in examples.items():
+            found[name].append(kernels[name].profile(*example.inputs).disturbance or 0)
+    typical = {name: statistics.median(each) for name, each in found.items()}
+    worst = max(typical, key=typical.__getitem__)
+    mean = statistics.mean(typical.values())
+    yield (
+        "Slowdown while `profile` samples",
+        f"{mean:+.1%}, at most {typical[worst]:+.1%} ({worst})",
+    )
+
+
 def memory_growth() -> Iterator[Row]:
     def resident() -> int:
         gc.collect()
@@ -137,6 +159,7 @@ def memory_growth() -> Iterator[Row]:
 def all_rows() -> Iterator[Row]:
     memory = list(memory_growth())  # first, or what the others free could hide the growth
     yield from run_races([*fraction_of_peak(), *parallel_speedups(), *symbolic_costs()])
+    yield from profile_disturbance()
     yield from memory
 
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 from irlab import ir
 from irlab.passes.base import LoweringPass
 from irlab.runtime.arguments import Bound
-from irlab.runtime.timing import Repeater
+from irlab.runtime.timing import Measured, Repeater
 from irlab.targets import Target
 
 #: What a back end makes of a function. Only that back end looks inside.
@@ -63,6 +63,8 @@ class Backend(Generic[Code]):
     #: Other attributes that only this back end's kernels have.
     attributes: Mapping[str, Callable[[Code], object]] = field(default_factory=dict)
     #: If loaded code keeps memory between calls, this gives it back.
-    free_memory: Callable[[Loaded], None] | None = None
+    free_memory: Callable[[Loaded], None] = lambda _: None
+    #: If it can tell where a call's time goes, this does, in about so many seconds.
+    profile: Callable[[Code, Repeater, Bound, float], Measured] | None = None
     #: If it can tie each line of its listings to the loop IR, this makes the `Inspection`.
     inspect: Callable[[ir.Function, Target, OutsideCode], Any] | None = None

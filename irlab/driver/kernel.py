@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from irlab import supplied
 from irlab.backends.registry import get_backend
 from irlab.definition.display import Displayed
 from irlab.driver.lower import Lowering, lower
+from irlab.driver.profile import Profile
 from irlab.driver.snapshot import Snapshot
 from irlab.errors import TargetError
 from irlab.runtime.arguments import bind
-from irlab.runtime.timing import Timing, measure
+from irlab.runtime.timing import Timing, measure, require_budget
 from irlab.schedule.front import Schedule
 from irlab.targets import Target
 
@@ -67,8 +68,10 @@ class Kernel(Displayed):
         self._code = self._backend.emit(lowering.function, lowering.target, lowering.externs)
         self._loaded = self._backend.load(self._code)
         self.__call__ = self._loaded.call
-        if free := self._backend.free_memory:  # at once, and not when the collector next runs
-            weakref.finalize(self, free, self._loaded).atexit = False
+        #: Gives back the memory that is kept between calls.
+        self._free_memory = partial(self._backend.free_memory, self._loaded)
+        # At once, and not when the garbage collector next runs.
+        weakref.finalize(self, self._free_memory).atexit = False
 
     @property
     def target(self) -> Target:
@@ -91,6 +94,18 @@ class Kernel(Displayed):
         The calls are repeated in native code, so the result leaves out Python's overhead.
         """
         return measure(self._loaded.repeater(bind(self.lowering.function, arrays)), budget)
+
+    def profile(self, *arrays: object, budget: float = 0.5) -> Profile:
+        """Measure each tensor's share of a call with these arguments, in about `budget` seconds."""
+        if self._backend.profile is None:
+            raise TargetError(
+                f"A kernel for {self.target} cannot be profiled: only a CPU's can.",
+                "Time it as a whole with kernel.benchmark, or build it with target='host'.",
+            )
+        require_budget(budget)
+        bound = bind(self.lowering.function, arrays)
+        measured = self._backend.profile(self._code, self._loaded.repeater(bound), bound, budget)
+        return Profile(self.lowering, bound, measured)
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write every stage, the code, a C header and a report into `folder`; return the paths."""

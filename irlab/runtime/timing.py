@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,6 +56,16 @@ class Timing:
         return float(np.quantile(self.samples, fraction))
 
 
+class Measured(NamedTuple):
+    """One call's time, and the share of each tensor that has code. `Profile` explains the rest."""
+
+    seconds: float
+    shares: dict[str, float]
+    samples: int = 0
+    disturbance: float | None = 0.0
+    notes: tuple[str, ...] = ()
+
+
 def format_seconds(seconds: float) -> str:
     """Three significant digits, in the unit that suits."""
     seconds = float(f"{seconds:.3g}")
@@ -69,13 +80,17 @@ def seconds_for(run: Repeater, repeats: int) -> float:
     return run(repeats) or perf_counter() - start
 
 
+def require_budget(budget: object) -> None:
+    if not isinstance(budget, int | float) or not 0 <= budget < math.inf:
+        raise ArgumentError(f"budget must be a number of seconds, not {budget!r}.")
+
+
 def measure(run: Repeater, budget: float) -> Timing:
     """Time `run(repeats)` for about `budget` seconds, after warming up.
 
     If the very first call uses up the budget, that call is the only sample.
     """
-    if not isinstance(budget, int | float) or not 0 <= budget < math.inf:
-        raise ArgumentError(f"budget must be a number of seconds, not {budget!r}.")
+    require_budget(budget)
     deadline = perf_counter() + budget
 
     def timed(repeats: int) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from irlab import ir, lazy
@@ -14,12 +14,16 @@ from irlab.backends.cpu.kernel import Source, emit_kernel
 from irlab.backends.cpu.loader.executable import Executable
 from irlab.errors import TargetError
 from irlab.passes.pipeline import CPU_PASSES
+from irlab.runtime.arguments import Bound
+from irlab.runtime.timing import Measured, Repeater
 from irlab.targets import Target
 
 if TYPE_CHECKING:
     from irlab.backends.cpu import inspection, standalone
+    from irlab.backends.cpu.loader import profiler
 else:
     inspection = lazy.module("irlab.backends.cpu.inspection")
+    profiler = lazy.module("irlab.backends.cpu.loader.profiler")
     standalone = lazy.module("irlab.backends.cpu.standalone")
 
 
@@ -68,6 +72,11 @@ def _free_memory(loaded: Loaded) -> None:
         loaded.free_memory()
 
 
+def _profile(program: Program, plain: Repeater, bound: Bound, budget: float) -> Measured:
+    compile = partial(Executable, program.function, program.target, program.externs, False)
+    return profiler.profile(program.function, plain, compile, bound, budget)
+
+
 def _export(program: Program) -> Exported:
     made = standalone.artifacts(program.function, program.target, program.externs)
     files: list[tuple[str, str, str | bytes]] = [
@@ -93,5 +102,6 @@ BACKEND = Backend(
     },
     export=_export,
     free_memory=_free_memory,
+    profile=_profile,
     inspect=lambda function, target, externs: inspection.Inspection(function, target, externs),
 )

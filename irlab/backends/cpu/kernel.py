@@ -10,6 +10,7 @@ from irlab.analysis.work import Work
 from irlab.backends.cpu.abi import PATIENT_SLOT, WORK_SLOT, Status, frame_slots, slot_type
 from irlab.backends.cpu.casts import cast
 from irlab.backends.cpu.externs import Externs
+from irlab.backends.cpu.marks import OUTSIDE, Marks
 from irlab.backends.cpu.statements import Routine
 from irlab.backends.cpu.unit import Unit
 from irlab.ir.build import TRUE, all_of
@@ -32,6 +33,7 @@ class Source:
     failures: tuple[ir.Check | ir.Allocate, ...] = ()
     uses_pool: bool = False
     uses_heap: bool = False
+    has_marks: bool = False
 
 
 def emit_kernel(
@@ -39,14 +41,19 @@ def emit_kernel(
     target: Target,
     externs: Mapping[str, object] | None = None,
     with_lines: bool = False,
+    marks: Marks | None = None,
 ) -> Source:
-    """The module that the JIT loads. `with_lines` ties instructions to lines of the listing."""
+    """The module that the JIT loads. `with_lines` ties instructions to lines of the listing.
+
+    With `marks`, it is for profiling.
+    """
     lines = None
     if with_lines:
         # A statement's own line comes after those of its named parts, and before its `else:`.
         numbered = enumerate(listing(function), 1)
         lines = {line.stmt: n for n, line in numbered if line.stmt and line.text != "else:"}
     unit = Unit(function.name, target, Externs(externs, target), lines)
+    unit.marks = marks
     work = Work(function, unit.externs.foreign_names(), unit.externs.instruction_counts())
     entry = Routine(unit, work, unit.symbol("entry"), supervised=True)
     code, frame = entry.code, entry.code.named("frame", ir.POINTER)
@@ -55,13 +62,16 @@ def emit_kernel(
         entry.scope[slot] = value if isinstance(slot, ir.Buffer) else cast(value, slot.type)
     run_prologue(entry, function)
     _refuse_long_work(entry, work.at_run_time(function.body))
+    if entry.marker:
+        unit.declare(entry.marker.begin_call())
     entry.outline("body", function.body)
+    if entry.marker:
+        entry.marker.store(OUTSIDE)
     # It only unpacks and compares. Optimizing it takes a millisecond, and gains nothing.
     entry.finish([frame, entry.record], linkage="", attributes="noinline optnone")
     failures = tuple(unit.failures)
-    return Source(
-        unit.text(), entry.symbol, target, unit.externs, failures, unit.uses_pool, unit.uses_heap
-    )
+    needs = unit.uses_pool, unit.uses_heap, marks is not None
+    return Source(unit.text(), entry.symbol, target, unit.externs, failures, *needs)
 
 
 def run_prologue(entry: Routine, function: ir.Function) -> None:

@@ -11,6 +11,7 @@ from irlab.backends.cpu.abi import FAILURE_SLOT, NUMBERS_SLOT, STOP_SLOT, Status
 from irlab.backends.cpu.casts import cast
 from irlab.backends.cpu.code import LIKELY, Code, Value, spell
 from irlab.backends.cpu.heap import Heap, last_uses
+from irlab.backends.cpu.marks import Marker
 from irlab.backends.cpu.memory import array_type
 from irlab.backends.cpu.sections import Section, in_sections, shape_uses
 from irlab.backends.cpu.stores import Stores
@@ -51,6 +52,7 @@ class Routine(Stores):
         self._endings: list[tuple[Value, str]] = []
         self._heap = Heap(unit, self.code, has_runtime=supervised)
         self._is_task = self._in_loop = False
+        self.marker = Marker(unit.marks, self.code) if unit.marks else None
 
     def finish(
         self, params: Sequence[object], linkage: str = "internal", attributes: str = ""
@@ -91,6 +93,8 @@ class Routine(Stores):
         outer_location, finished = self.code.location, last_uses(body)
         for position, stmt in enumerate(body):
             self.code.location = self.unit.location(self.symbol, stmt)
+            if self.marker:
+                self.marker.before(stmt, self.evaluate)
             if isinstance(stmt, Section):
                 self.outline("section", stmt.body)
             elif isinstance(stmt, ir.Store):
@@ -227,8 +231,12 @@ class Routine(Stores):
             if isinstance(stmt, ir.Allocate) and stmt.space == "heap"
             if varying.isdisjoint(shape_uses(stmt.buffer))
         )
+        if inner.marker:
+            inner.marker.begin_task()
         inner.run(shared)
         inner._loop(loop, first, last, tuple(stmt for stmt in loop.body if stmt not in shared))
+        if inner.marker:  # the caller may now have to wait for the other threads
+            inner.marker.before(loop, inner.evaluate)
         inner.finish([*params, first, last], attributes="noinline")
 
         code, symbol = Code(self.unit.target), self.unit.symbol("task")

@@ -9,6 +9,7 @@ from irlab.backends.cpu import functions
 from irlab.backends.cpu.abi import INLINED_LATE, PARALLEL_FOR
 from irlab.backends.cpu.code import SHARED_METADATA, Code, Value, plain_name, spell
 from irlab.backends.cpu.externs import Externs
+from irlab.backends.cpu.marks import Marks
 from irlab.backends.cpu.vectors import concatenate, extract
 from irlab.ir.names import Names
 from irlab.targets import Target
@@ -41,6 +42,8 @@ class Unit:
         self.lines = lines
         #: The statements that can fail. A `CallRecord` names one by its position, from 1.
         self.failures: list[ir.Check | ir.Allocate] = []
+        #: In a build for profiling, where the marks go.
+        self.marks: Marks | None = None
         self.uses_pool = self.uses_heap = False
         self.parallel_for = PARALLEL_FOR
         self._symbols = Names()

@@ -16,6 +16,7 @@ from irlab.backends.cpu.abi import CallRecord, Status, frame_slots
 from irlab.backends.cpu.kernel import Source, emit_kernel
 from irlab.backends.cpu.loader import callbacks, jit, native
 from irlab.backends.cpu.loader.versions import usual_version
+from irlab.backends.cpu.marks import MARK, Marks
 from irlab.ir.build import TRUE
 from irlab.ir.values import convert
 from irlab.runtime.arguments import Bound, bind, check_error, element_stride, holds
@@ -37,14 +38,16 @@ class Executable:
         target: Target,
         externs: Mapping[str, object] | None = None,
         whole: bool = False,
+        marks: Marks | None = None,
     ) -> None:
         self._function = function
-        self._compile_whole = partial(Executable, function, target, externs, whole=True)
+        self._compile_whole = partial(Executable, function, target, externs, True, marks)
         self._whole: Executable | None = None
         compiled, self._can_serve = (function, TRUE) if whole else usual_version(function)
-        source = emit_kernel(compiled, target, externs)
+        source = emit_kernel(compiled, target, externs, marks=marks)
         self._failures = source.failures
-        self._library = _load(source)
+        # A mark is a variable of the library, so no two profiles may share one.
+        self._library = jit.load(source) if marks else _load(source)
         self._address = self._library.address(source.entry)
         self._empty = jit.emptier(self._library) if source.uses_heap else None
         if self._empty:  # the library may outlive this, in the cache
@@ -57,6 +60,11 @@ class Executable:
         if callbacks.any_is_python(source.externs.foreign.values()):
             self.call = partial(callbacks.raising_failures, self.call)
             self._launch = partial(callbacks.raising_failures, self._launch)
+
+    @property
+    def mark_address(self) -> int:
+        """Where the code that `repeater` chose stores its marks."""
+        return (self._whole or self)._library.address(MARK)
 
     def free_memory(self) -> None:
         """Give back what is kept between calls. The next call takes it anew."""

@@ -1,0 +1,74 @@
+"""Sampling: reading a number in memory now and then, while this thread is inside a kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from irlab.threads import OwnThread
+
+#: The mean pause between looks, in seconds. After this many looks, longer pauses will do.
+_PAUSE, _PLENTY = 2e-4, 2000
+#: A close look takes this many samples, so many seconds apart.
+_BURST, _GAP = 16, 3e-6
+_LOOKS_PER_SPELL = 4
+
+
+class Sampler:
+    """Counts how often the int32 at `address` is seen to have each value.
+
+    If there is a `switch`, the kernel keeps that value up to date only while the int32 there is 1.
+    It is then very slow, so the switch is on only for short spells.
+    """
+
+    def __init__(self, address: int, switch: int | None, shares_a_core: bool) -> None:
+        self.counts: Counter[int] = Counter()
+        self._variable = ctypes.c_int32.from_address(address)
+        self._switch = None if switch is None else ctypes.c_int32.from_address(switch)
+        self._random = random.Random()
+        self._looks = 0
+        # Each look takes some microseconds from whichever thread has to make way.
+        self._pause = _PAUSE * (3 if shares_a_core and switch is None else 1)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        is_over = threading.Event()
+
+        def watch() -> None:
+            while not is_over.is_set():
+                self._look() if self._switch is None else self._spell(self._switch)
+                if self._looks > _PLENTY:
+                    is_over.wait(_PAUSE * (4 if self._switch is None else 40))
+
+        thread = OwnThread("irlab profiler", watch)
+        try:
+            thread.start()
+            yield
+        finally:
+            is_over.set()
+            if thread.is_alive():
+                thread.join()
+
+    def _look(self, samples: int = 1) -> None:
+        # A steady beat could fall in step with a loop, and always see the same part of it.
+        time.sleep(self._pause * self._random.uniform(0.5, 1.5))
+        self._looks += 1
+        self.counts[self._variable.value] += 1
+        for _ in range(samples - 1):
+            # Reading takes the line from the kernel's cache, so let it recover.
+            later = time.perf_counter() + _GAP
+            while time.perf_counter() < later:
+                pass
+            self.counts[self._variable.value] += 1
+
+    def _spell(self, switch: ctypes.c_int32) -> None:
+        switch.value = 1
+        for _ in range(_LOOKS_PER_SPELL):
+            self._look(_BURST)
+        switch.value = 0
+        time.sleep(_PAUSE * _LOOKS_PER_SPELL)
