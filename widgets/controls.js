@@ -4,7 +4,7 @@ export function listenToControls(root, channel, selection) {
   const actionOf = (element) => JSON.parse(element.dataset.do);
 
   root.addEventListener("click", ({ target }) => {
-    const button = target.closest("button");
+    const button = target.closest("button, circle[data-do]");
     if (button?.dataset.do) {
       const text = "sendsText" in button.dataset ? [root.querySelector("[data-draft]").value] : [];
       if (button.ariaDisabled !== "true") channel.send([...actionOf(button), ...text]);

@@ -28,7 +28,7 @@ class Frame(anywidget.AnyWidget):
     """Each region is a trait of its own, so that a new time does not resend a listing."""
 
     _esm = assets.script()
-    _css = assets.styles("pictures", "cache", "explorer", "editor")
+    _css = assets.styles("pictures", "cache", "time", "explorer", "editor")
 
     #: Every saved output holds a copy of these, so they are only those that `_still` needs.
     _still_styles: tuple[str, ...] = ("pictures",)

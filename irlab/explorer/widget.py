@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from irlab.advice.advice import Advice
+from irlab.cost.estimate import Estimate
 from irlab.definition.buffers import Buffer
 from irlab.definition.tensor import Tensor
 from irlab.driver.kernel import Kernel
 from irlab.driver.lowering import Lowering
+from irlab.driver.machine import machine
+from irlab.driver.profile import Profile
 from irlab.errors import ArgumentError, Error, ScheduleError
 from irlab.explorer.frame import Download, Frame
 from irlab.explorer.page.actions import Actions
@@ -22,6 +26,7 @@ from irlab.explorer.session.setup import Setup
 from irlab.explorer.session.source import source
 from irlab.explorer.session.versions import StepStatus, Versions
 from irlab.remarks.remark import Fix
+from irlab.render import prediction
 from irlab.render.markup import Markup
 from irlab.schedule.front import Schedule
 from irlab.targets import Target, get_target
@@ -52,6 +57,7 @@ def explore(
         s.copy(), copied(args), copied_inputs(inputs), copied(sizes), copied(externs)
     )
     session = Session(versions, Setup(tuple(s.steps), get_target(target), dict(binds or {})))
+    machine()  # the first call measures, which nothing may disturb; now nothing is running
     widget = Explorer(session)
     session.wait(_OPENING_SECONDS)
     if isinstance(session.failure, ArgumentError):
@@ -101,6 +107,19 @@ class Explorer(Frame):
         if not session.record.settled:
             session.wait()
         return session.record.result or Result(message="The run was cancelled.")
+
+    @property
+    def estimate(self) -> Estimate:
+        """The prediction of the current kernel's time, at the sizes and strides in use."""
+        subject = self._open.version.subject
+        if prediction.why_no_model(subject):
+            return subject.lowering.estimate()  # it raises, and says why
+        return prediction.estimated(subject)
+
+    @property
+    def advice(self) -> list[Advice]:
+        """The current kernel's advice, at the sizes and strides in use."""
+        return list(prediction.advice(self._open.version.subject))
 
     @property
     def history(self) -> list[tuple[str, Result | None]]:
@@ -155,12 +174,12 @@ class Explorer(Frame):
             edits.edit_ir(session, stage, text)
 
     def apply(self, fix: Fix) -> None:
-        """Make one of the fixes of `lowering.remarks`."""
+        """Make one of the fixes of `advice` or of `lowering.remarks`."""
         with self._changing() as session:
-            if not any(fix in vars(x).get("fixes", ()) for x in self.lowering.remarks):
+            if not (isinstance(fix, Fix) and fix._before is self.lowering.schedule):
                 raise ScheduleError(
                     f"{fix!r} is not a fix for the current schedule.",
-                    "Take one from w.lowering.remarks[n].fixes.",
+                    "Take one from w.advice[n].fixes or w.lowering.remarks[n].fixes.",
                 )
             edits.apply(session, fix)
 
@@ -215,6 +234,18 @@ class Explorer(Frame):
             Actions(self._page).sweep(session.version.subject.links.step(step), argument)
             sweep = session.sweep
         return dict(sweep.results if sweep else {})
+
+    def profile(self) -> Profile:
+        """Measure each tensor's share of the time. The Time tab then shows it too."""
+        if self.result.seconds is None:
+            raise Error("This kernel did not run, so it cannot be profiled.", self.result.message)
+        with self._changing() as session:
+            record = session.record
+            record.profile = None
+            session.start_profile()
+        if not isinstance(record.profile, Profile):
+            raise Error(record.profile or "The run was cancelled.")
+        return record.profile
 
     def show(self, tab: str) -> None:
         """Open the tab of this name: a stage, "Assembly", "Graphs" and so on."""

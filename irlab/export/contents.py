@@ -16,7 +16,7 @@ from irlab.export.folder import FORMAT, FORMAT_VERSION, MANIFEST, digest
 from irlab.export.script import schedule_script
 from irlab.ir.names import identifier
 from irlab.render.graphs import graphs
-from irlab.render.report import report_html
+from irlab.render.report import Run, report_html
 from irlab.schedule.steps.reductions.tile_reduction import TileReduction
 
 _LONGEST_STEM = 100
@@ -28,8 +28,11 @@ class _File(NamedTuple):
     content: str | bytes
 
 
-def export_files(kernel: Kernel) -> dict[str, bytes]:
-    """The files of `kernel`'s export, by name. The same kernel always gives the same bytes."""
+def export_files(kernel: Kernel, run: Run | None = None) -> dict[str, bytes]:
+    """The files of `kernel`'s export, by name. The report tells of the `run`, if there is one.
+
+    Otherwise the same kernel always gives the same bytes.
+    """
     lowering = kernel.lowering
     manifest = _description(lowering)
     script = schedule_script(lowering)
@@ -39,7 +42,8 @@ def export_files(kernel: Kernel) -> dict[str, bytes]:
         "missing": script.missing,
     }
     files = [*_stages(lowering), *_code(kernel, manifest), *_mlir(lowering, manifest)]
-    files += [_File("schedule.py", "schedule", script.text), *_pictures(kernel, manifest)]
+    files += [_File("schedule.py", "schedule", script.text)]
+    files += [_File("report.html", "report", report_html(kernel, run)), *_graphs(kernel, manifest)]
 
     contents = {file.name: _as_bytes(file.content) for file in files}
     manifest["files"] = {
@@ -129,8 +133,7 @@ def _mlir(lowering: Lowering, manifest: dict[str, Any]) -> list[_File]:
     return files
 
 
-def _pictures(kernel: Kernel, manifest: dict[str, Any]) -> Iterator[_File]:
-    yield _File("report.html", "report", report_html(kernel))
+def _graphs(kernel: Kernel, manifest: dict[str, Any]) -> Iterator[_File]:
     for name, graph in graphs(kernel.lowering).items():
         yield _File(f"{name}.dot", "graph", graph.dot)
         try:

@@ -10,6 +10,7 @@ from irlab import ir
 from irlab.render.markup import NOTHING, Markup, action, button, h, join
 from irlab.render.subject import Subject
 from irlab.render.walking import Point, deciding_loops
+from irlab.runtime.cancellation import Cancelled
 
 T = TypeVar("T")
 _MOST_BUTTONS, _MOST_LETTERS = 7, 80
@@ -23,8 +24,12 @@ class Controls:
     live: bool = False
     #: Whether there is a schedule to change, as in the explorer.
     editable: bool = False
+    #: Whether it may show predictions, which differ from one machine to the next.
+    predicts: bool = True
     #: Slow details that a view asked for. If None, they are worked out on the spot.
     postponed: list[Callable[[], None]] | None = None
+    #: Where there is a kernel to time, the details that must wait until that is over.
+    after_timing: list[Callable[[], None]] | None = None
 
     def pick(
         self,
@@ -81,20 +86,25 @@ class Controls:
                 sliders.append(slider)
         return point, join(sliders)
 
-    def detail(self, subject: Subject, key: Hashable, work: Callable[[], T]) -> T | None:
+    def detail(
+        self, subject: Subject, key: Hashable, work: Callable[[], T], can_wait: bool = False
+    ) -> T | None:
         """The result of `work`, or None until it has been done on the side."""
 
         def keep() -> None:
             if key not in subject.details:
                 try:
                     subject.details[key] = work()
+                except Cancelled:
+                    raise
                 except Exception as error:  # raised below, where the view can show it
                     subject.details[key] = error
 
         if self.postponed is None:
             keep()
         elif key not in subject.details:
-            self.postponed.append(keep)
+            later = self.after_timing if can_wait else None
+            (self.postponed if later is None else later).append(keep)
         found: T | Exception | None = subject.details.get(key)
         if isinstance(found, Exception):
             raise found

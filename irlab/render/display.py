@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+from irlab.advice.advice import Advice
+from irlab.cost.estimate import Estimate
+from irlab.cost.machine import Machine
 from irlab.definition.tensor import ComputeOp, Tensor
 from irlab.driver.kernel import Kernel
 from irlab.driver.lowering import Lowering
+from irlab.driver.profile import Profile
 from irlab.driver.snapshot import Snapshot
 from irlab.ir.names import quoted
-from irlab.remarks.remark import Remark
+from irlab.remarks.remark import Fix, Remark
 from irlab.render import remarks, tabs
 from irlab.render.assets import style_element
 from irlab.render.controls import Controls
+from irlab.render.fixes import Offer, fix_list
 from irlab.render.highlight import highlight
 from irlab.render.listing import ir_listing, plain_listing
 from irlab.render.markup import Markup, h, join
 from irlab.render.subject import Subject
+from irlab.render.time import advice, displays
+from irlab.render.words import chain, gain_tag
 from irlab.schedule.front import Schedule
 
-Shown = Tensor | Schedule | Lowering | Snapshot | Remark | Kernel
+Timed = Machine | Estimate | Profile
+Shown = Tensor | Schedule | Lowering | Snapshot | Remark | Fix | Kernel | Timed
 
 
 def mimebundle(shown: Shown) -> dict[str, str]:
-    html = join(style_element(), h("div.irlab.static", _content(shown)))
+    sheets = ("pictures", "time") if isinstance(shown, Timed) else ()
+    html = join(style_element(*sheets), h("div.irlab.static", _content(shown)))
     return {"text/plain": repr(shown), "text/html": str(html)}
 
 
@@ -37,9 +46,27 @@ def _content(shown: Shown) -> object:
         case Lowering():
             return _lowering(Subject(shown))
         case Remark():
-            title = h("div.title", remarks.kind_tag(shown.kind), h("b", shown.stage))
-            return h("div.remark", title, remarks.chain(shown), remarks.fix_list(shown.fixes))
+            return _remark(shown)
+        case Fix():
+            return h(
+                "div.title",
+                h("span.muted", "Fix"),
+                h("span", shown.title, " ", gain_tag(shown.gain)),
+            )
+        case Profile():
+            return displays.profile(shown)
+        case Machine():
+            return displays.machine(shown)
+        case Estimate():
+            return displays.estimate(shown)
     return _kernel(shown)
+
+
+def _remark(remark: Remark) -> Markup:
+    plain = remarks.kind_tag(remark.kind), h("b", remark.stage)
+    title = h("div.title", advice.title(remark) if isinstance(remark, Advice) else plain)
+    offers = [Offer(fix.title, fix.gain) for fix in remark.fixes]
+    return h("div.remark", title, chain(remark.chain), fix_list(offers))
 
 
 def _title(kind: str, text: str, *more: object) -> Markup:

@@ -43,10 +43,14 @@ class Links:
         if origin.line:  # it was written by hand, and owes nothing to the schedule
             return f"i{origin.line}"
         own = [step for step in self._steps.get(origin.tensor, ()) if _shapes(step, stmt)]
-        identity = origin.role and f"i{':'.join(map(_spelt, origin.identity))}"
+        identity = origin.role and identity_token(origin.identity)
         tensor = origin.tensor and self.tensor(origin.tensor)
         tokens = identity, tensor, *map(self.step, (*origin.steps, *own))
         return " ".join(filter(None, dict.fromkeys(tokens)))
+
+
+def identity_token(identity: tuple[str, str]) -> str:
+    return f"i{':'.join(map(_spelt, identity))}"
 
 
 def line_token(stage: str, number: int) -> str:

@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from irlab.definition.axes import Axis, ThreadAxis
-from irlab.driver.request import checked_request
 from irlab.errors import Error
-from irlab.planning.plan import Refusal
-from irlab.planning.planner import plan
 from irlab.render.controls import Controls
 from irlab.render.markup import Markup, button
 from irlab.render.subject import Subject
@@ -53,10 +50,7 @@ def _refusal(subject: Subject, edited: Step) -> str:
     if all(step.key != edited.key for step in low.schedule.steps):
         return ""
     try:
-        s = low.schedule._with_steps(
-            [edited if x.key == edited.key else x for x in low.schedule.steps]
-        )
-        planned = plan(checked_request(s._state, low.args, low.binds, low.target, True, low.name))
+        subject.replanned([edited if x.key == edited.key else x for x in low.schedule.steps])
     except Error as error:
         return str(error)
-    return str(planned.error) if isinstance(planned, Refusal) else ""
+    return ""

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Sequence
 from irlab import ir
 from irlab.ir.listing import Line
 from irlab.ir.visit import loads
-from irlab.remarks.remark import Fix, Remark
+from irlab.remarks.remark import Remark
+from irlab.render import prediction
 from irlab.render.controls import Controls
-from irlab.render.markup import Markup, action, button, h, join, prose
+from irlab.render.fixes import TRYING, Offer, fix_buttons, fix_list
+from irlab.render.markup import Markup, action, h, join, prose
 from irlab.render.subject import Subject
+from irlab.render.words import chain
 
 #: The kinds that say a schedule did not do what its author hoped, worst first.
 WARNINGS = (
@@ -95,27 +98,17 @@ def kind_tag(kind: str) -> Markup:
     return h(f"span.tag.{'warning' * is_warning}", sign, kind)
 
 
-def chain(remark: Remark) -> Markup:
-    return h("ol.chain", (h("li", prose(link)) for link in remark.chain))
-
-
-def fix_list(fixes: Sequence[Fix]) -> Markup | None:
-    """The fixes as text, where there is nothing to click."""
-    titles = [h("li", fix.title) for fix in fixes]
-    return h("div.fixes", h("span.muted", "Fixes"), h("ul", titles)) if titles else None
-
-
 def card(subject: Subject, controls: Controls, number: int) -> Markup:
     remark = subject.lowering.remarks[number]
     title = kind_tag(remark.kind), h("span", prose(headline(remark)))
     style = f"remark.{'warning' * (remark.kind in WARNINGS)}"
     is_open = open_remark(subject, controls) == number
     if not controls.live:
-        body = chain(remark), _listed_fixes(subject, controls, number)
+        body = chain(remark.chain), _listed_fixes(subject, controls, number)
         return h(f"details.{style}", h("summary", title), body, open=is_open)
     do = action("set", "remark", None if is_open else number)
     head = h("button.summary", title, type="button", aria_expanded=is_open, data_do=do)
-    opened = is_open and (chain(remark), _fixes(subject, controls, number))
+    opened = is_open and (chain(remark.chain), _fixes(subject, controls, number))
     return h(f"div.{style}", head, opened, data_focus=is_open and f"remark {number}")
 
 
@@ -138,18 +131,27 @@ def _listed_fixes(subject: Subject, controls: Controls, number: int) -> Markup |
     remark = subject.lowering.remarks[number]
     if remark._repairs and number not in subject.once("fixed", lambda: _fixed_unasked(subject)):
         return h("div.fixes.muted", prose(f"For fixes, ask for `remarks[{number}].fixes`."))
-    return fix_list(controls.detail(subject, ("fixes", number), lambda: remark.fixes) or ())
+    return fix_list(_offers(subject, controls, number) or ())
 
 
 def _fixes(subject: Subject, controls: Controls, number: int) -> Markup | None:
-    remark = subject.lowering.remarks[number]
-    fixes = controls.detail(subject, ("fixes", number), lambda: remark.fixes)
-    if fixes is None:
-        return h("div.fixes.muted", "Trying fixes…") if remark._repairs else None
-    if not (fixes and controls.editable):
-        return fix_list(fixes)
-    buttons = [button(fix.title, "fix", number, fix.title, style="fix") for fix in fixes]
-    return h("div.fixes", buttons, role="group", aria_label="Fixes")
+    offers = _offers(subject, controls, number)
+    if offers is None:
+        return TRYING if subject.lowering.remarks[number]._repairs else None
+    return fix_buttons(offers, "fix", number) if controls.editable else fix_list(offers)
+
+
+def _offers(subject: Subject, controls: Controls, number: int) -> list[Offer] | None:
+    """The gains are for the sizes in use, which a remark's own fixes do not know."""
+
+    def best_first() -> list[Offer]:
+        offers = [
+            Offer(x.title, prediction.gain(subject, x.apply().steps) if controls.predicts else None)
+            for x in subject.lowering.remarks[number].fixes
+        ]
+        return sorted(offers, key=lambda offer: -(offer.gain or 0))
+
+    return controls.detail(subject, prediction.key(subject, "fixes", number), best_first)
 
 
 def placed(subject: Subject, stage: str, lines: Sequence[Line]) -> dict[int, list[int]]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import NamedTuple
+
 from irlab.driver.kernel import Kernel
 from irlab.render import remarks, tabs
 from irlab.render.assets import style_element
@@ -10,14 +13,24 @@ from irlab.render.graphs import makers
 from irlab.render.listing import plain_listing
 from irlab.render.markup import h, join, prose
 from irlab.render.subject import Subject
+from irlab.render.time.overview import Measured, overview
 from irlab.render.view import attempt
 from irlab.render.views import cache, graph
+from irlab.runtime.timing import format_seconds
 
 
-def report_html(kernel: Kernel) -> str:
-    """The same text for the same kernel, every time."""
-    low, controls = kernel.lowering, Controls()
-    subject = Subject(low)
+class Run(NamedTuple):
+    """What an explorer knows of a kernel, and the sizes at which it found that out."""
+
+    subject: Subject
+    verdict: str
+    measured: Measured
+
+
+def report_html(kernel: Kernel, run: Run | None = None) -> str:
+    """With no `run`, the same text for the same kernel, every time."""
+    low, controls = kernel.lowering, Controls(predicts=run is not None)
+    subject = run.subject if run else Subject(low)
     cards = remarks.cards(subject, controls, list(remarks.standing(subject)))
     drawn = [
         tabs.section(
@@ -32,6 +45,7 @@ def report_html(kernel: Kernel) -> str:
     ]
     sizes = ", ".join(f"{name} = {value}" for name, value in subject.size_values.items())
     parts = {
+        **(_findings(run, controls) if run else {}),
         "Schedule": (
             [note(prose(f"The IR after `{x.name}` was edited.")) for x in subject.edits],
             plain_listing("Schedule", str(low.schedule), "ir", controls),
@@ -49,7 +63,17 @@ def report_html(kernel: Kernel) -> str:
         h("meta", charset="utf-8"),
         h("meta", name="viewport", content="width=device-width, initial-scale=1"),
         h("title", title),
-        style_element("pictures", "report"),
+        style_element("pictures", "time", "report"),
     )
     body = h("main.irlab", h("h1", title), ((h("h2", name), part) for name, part in parts.items()))
     return f"<!doctype html>\n{h('html', h('head', head), h('body', body), lang='en')}\n"
+
+
+def _findings(run: Run, controls: Controls) -> dict[str, object]:
+    sizes = ", ".join(f"{name} = {value}" for name, value in run.subject.size_values.items())
+    seconds = run.measured.seconds
+    time = f"A call takes {format_seconds(seconds)}" if seconds else "It was not timed"
+    return {
+        "Verdict": h("p.verdict", prose(run.verdict), f" {time}", sizes and f", at {sizes}", "."),
+        "Time": attempt(partial(overview, run.measured), run.subject, controls),
+    }

@@ -14,10 +14,12 @@ from irlab.backends.registry import get_backend
 from irlab.driver import samples
 from irlab.driver.lower import lower
 from irlab.driver.lowering import Lowering
+from irlab.driver.request import checked_request
 from irlab.driver.snapshot import Snapshot
 from irlab.errors import ArgumentError
 from irlab.ir.listing import Line, listing
-from irlab.planning.plan import LoopPlan
+from irlab.planning.plan import LoopPlan, Refusal
+from irlab.planning.planner import plan
 from irlab.render.links import Links
 from irlab.render.walking import Point
 from irlab.runtime.arguments import bind
@@ -98,6 +100,15 @@ class Subject:
         low = self.lowering
         s, machine = low.schedule._with_steps(steps), target or low.target
         return lower(s, low.args, low.name, low.binds, machine, low.checked, low.externs)
+
+    def replanned(self, steps: Sequence[Step]) -> LoopPlan:
+        """The plan alone, which takes much less time than lowering."""
+        low = self.lowering
+        state = low.schedule._with_steps(steps)._state
+        request = checked_request(state, low.args, low.binds, low.target, low.checked, low.name)
+        if isinstance(planned := plan(request), Refusal):
+            raise planned.error
+        return planned
 
     def retargeted(self, target: str) -> Subject:
         """The same program, lowered for another machine."""

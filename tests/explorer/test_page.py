@@ -136,9 +136,14 @@ def test_the_download_is_the_export(tmp_path):
     reply, (content,) = user.replies[-1]
     archive = zipfile.ZipFile(io.BytesIO(content))
     assert reply["name"] == "main.zip"
-    assert {name: archive.read(name) for name in archive.namelist()} == {
-        f"main/{path.name}": path.read_bytes() for path in user.widget.kernel.export(tmp_path)
+    archive.extractall(tmp_path / "download")
+    exported = {
+        path.name: path.read_bytes() for path in user.widget.kernel.export(tmp_path / "out")
     }
+    assert sorted(archive.namelist()) == sorted(f"main/{name}" for name in exported)
+    differing = {name for name in exported if archive.read(f"main/{name}") != exported[name]}
+    assert differing == {"report.html", "manifest.json"}  # the report also tells of the run
+    user.widget.kernel.export(tmp_path / "download" / "main")  # it checks the manifest's digests
 
 
 def test_a_step_its_lines_and_their_instructions_are_linked():

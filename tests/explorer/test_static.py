@@ -19,6 +19,7 @@ from irlab.render.markup import h
 from irlab.render.report import report_html
 from irlab.render.view import View
 from irlab.render.views import VIEWS
+from irlab.render.words import gain_tag
 from tests.explorer.user import doubled, exploring
 
 ODD_NAMES = ['<b>"x"', "<img src=x>&amp;", "<x>", r"a\N\l{}|", "é\n'"]
@@ -45,7 +46,10 @@ def test_rich_displays_say_what_the_object_is():
         assert [x.get_text() for x in shown(thing).select(".line")] == str(thing).splitlines()
     remark = low.remarks[-1]
     items = [x.get_text() for x in shown(remark).select("li")]
-    assert items == [*remark.chain, *(fix.title for fix in remark.fixes)]
+    assert items == [
+        *remark.chain,
+        *(f"{x.title} {gain_tag(x.gain).striptags()}" for x in remark.fixes),
+    ]
     assert "stayed scalar" in shown(low).select_one(".remark").get_text()
     assert "Hot loop" in shown(kernel).get_text()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from irlab.errors import ScheduleError
 from irlab.explorer.frame import Download
-from irlab.explorer.page import step_forms
+from irlab.explorer.page import measured, step_forms
 from irlab.explorer.page.ir_editor import Draft, line_of, text_to_edit
 from irlab.explorer.page.page import Page
 from irlab.explorer.session import edits
@@ -16,6 +16,7 @@ from irlab.explorer.session.session import describe
 from irlab.explorer.session.versions import StepStatus
 from irlab.export import export_files
 from irlab.ir.names import identifier
+from irlab.render import prediction
 
 
 class Actions:
@@ -71,6 +72,15 @@ class Actions:
         remarks = self._session.version.lowering.remarks[remark : remark + 1]
         for fix in (fix for found in remarks for fix in found.fixes if fix.title == title):
             edits.apply(self._session, fix)
+
+    def follow(self, number: int, title: str) -> None:
+        """After a double click, `number` means other advice, whose fixes nobody has seen."""
+        for advice in prediction.advice(self._session.version.subject)[number : number + 1]:
+            for fix in (fix for fix in vars(advice).get("fixes", ()) if fix.title == title):
+                edits.apply(self._session, fix)
+
+    def profile(self) -> None:
+        self._session.start_profile()
 
     def open_editor(self, stage: str) -> None:
         text = text_to_edit(self._session, stage)
@@ -141,6 +151,6 @@ class Actions:
         kernel, archive = self._session.version.kernel, io.BytesIO()
         name = identifier(kernel.lowering.name)
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
-            for path, content in export_files(kernel).items():
+            for path, content in export_files(kernel, measured.run(self._session)).items():
                 zipped.writestr(f"{name}/{path}", content)
         return Download(f"{name}.zip", archive.getvalue())

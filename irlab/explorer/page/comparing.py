@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from irlab.explorer.page.status import ratio_text, seconds_of
 from irlab.explorer.page.step_forms import without_call
-from irlab.explorer.session.session import Record, Session, Sweep
+from irlab.explorer.session.records import Record, Sweep
+from irlab.explorer.session.session import Session
 from irlab.explorer.session.versions import Version
 from irlab.render.controls import Controls, toolbar
 from irlab.render.highlight import highlight

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from irlab.explorer.page import comparing
 from irlab.explorer.page.ir_editor import Draft, editor
+from irlab.explorer.page.measured import measured
 from irlab.explorer.page.status import status
 from irlab.explorer.page.steps import schedule_panel
 from irlab.explorer.session.session import Session, describe
@@ -16,10 +16,11 @@ from irlab.render.controls import Controls
 from irlab.render.listing import plain_listing
 from irlab.render.markup import Markup, h, join, prose
 from irlab.render.tabs import Tab
+from irlab.render.time.overview import overview
 from irlab.render.view import attempt
 
 #: The tabs that show times, and so are redrawn whenever one comes in.
-_TIMED_TABS = ("Compare", "Sweep")
+_TIMED_TABS = ("Time", "Compare", "Sweep")
 
 
 class Page:
@@ -41,10 +42,9 @@ class Page:
             self.settings = {
                 k: x
                 for k, x in self.settings.items()
-                if k.split("/")[0] not in ("remark", "window", "statement")
+                if k.split("/")[0] not in ("remark", "window", "statement", "advice")
             }
-        postponed: list[Callable[[], None]] = []
-        controls = Controls(self.settings, live=True, editable=True, postponed=postponed)
+        controls = Controls(self.settings, live=True, editable=True, postponed=[], after_timing=[])
         regions = {"status": status(session, self.error)}
         if everything or self.settings["tab"] in _TIMED_TABS:
             offered = {tab.name: tab for tab in self.tabs()}
@@ -53,8 +53,10 @@ class Page:
             regions["panel"] = self._panel(tab, controls)
         if everything:
             regions["schedule"] = schedule_panel(session, controls)
-        if postponed:
-            session.work_out(postponed)
+        if controls.postponed:
+            session.work_out(controls.postponed)
+        if controls.after_timing:
+            session.work_out_after_timing(controls.after_timing)
         return regions
 
     def still(self) -> Markup:
@@ -75,6 +77,8 @@ class Page:
     def tabs(self) -> list[Tab]:
         session = self.session
         offered = tabs.tabs_of(session.version.subject)
+        time = Tab("Time", lambda *shown: overview(measured(session), *shown))
+        offered.insert(sum(tab.is_stage for tab in offered), time)
         if session.pinned:
             offered.append(Tab("Compare", partial(comparing.comparison, session, session.pinned)))
         if session.sweep:

@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 
 from irlab.explorer.session.measuring import Result
-from irlab.explorer.session.session import Record, Session, baseline_target
+from irlab.explorer.session.records import Record
+from irlab.explorer.session.session import Session, baseline_target
 from irlab.render.markup import Markup, button, h, join, prose
+from irlab.render.prediction import why_no_model
+from irlab.render.words import NOISE, TIMES, from_the_floor
 from irlab.runtime.timing import format_seconds
 
-TIMES = "\N{MULTIPLICATION SIGN}"
 _MOST_BARS = 24
-#: A change of less than this is within what a busy machine does to a timing.
-_NOISE = 1.05
 _VERDICTS = {
     "correct": ("right", "✓"),
     "partly undecided": ("undecided", "?"),
@@ -26,9 +26,10 @@ _VERDICTS = {
 def status(session: Session, error: str) -> Markup:
     result = session.record.result
     tiles = _verdict(session), _time(result), _rate(session), _speed_up(session)
+    readings = h("div.readings", tiles, role="status")
     message = result and result.message
     return join(
-        h("div.metrics", h("div.readings", tiles, role="status"), _history(session)),
+        h("div.metrics", readings, _bottleneck(session), _history(session)),
         h("div.ticker", _activity(session) or _last_change(session), _pin(session)),
         message
         and h(f"p.callout.{'wrong' * (result is not None and result.ok is False)}", prose(message)),
@@ -48,7 +49,7 @@ def seconds_of(record: Record) -> float | None:
 
 
 def ratio_text(before: float, after: float) -> str:
-    if max(before / after, after / before) < _NOISE:
+    if max(before / after, after / before) < NOISE:
         return "about the same"
     return (
         f"{before / after:.3g}{TIMES} faster"
@@ -107,6 +108,17 @@ def _speed_up(session: Session) -> Markup:
         "The kernel with no schedule was not run: it needs too much memory." if is_skipped else None
     )
     return _tile("speed-up", text, f"over no schedule{where}", title=hint)
+
+
+def _bottleneck(session: Session) -> Markup:
+    text, caption = "—", "bottleneck"
+    if lacking := why_no_model(session.version.subject):
+        caption = f"no model of time for {lacking}"
+    elif found := session.record.estimate:
+        text, caption = found.summary, from_the_floor(found, seconds_of(session.record))
+    hint = "The predicted bottleneck. The floor is the least time that any schedule could take."
+    content = h("span.value", text), h("span.muted", caption)
+    return button(content, "set", "tab", "Time", style="metric.bottleneck", title=hint)
 
 
 def _history(session: Session) -> Markup:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from irlab.errors import Error
 from irlab.explorer.session.session import Session
 from irlab.explorer.session.versions import Resolved, StepStatus
+from irlab.render import prediction
 from irlab.render.controls import Controls, note, segmented, toolbar
 from irlab.render.highlight import highlight
 from irlab.render.markup import Markup, action, button, h
 from irlab.render.options import option_buttons, value_text
 from irlab.render.subject import Subject
+from irlab.render.words import gain_tag
 from irlab.schedule.replay import replay
 from irlab.schedule.state import StageState
 from irlab.schedule.step import Step
@@ -87,9 +89,16 @@ def adder(subject: Subject, controls: Controls) -> Markup:
     tensor, which = controls.pick("add/tensor", "Tensor", names, names[-1])
     methods = list(dict.fromkeys(step.method for step in _additions(subject, tensor)))
     method, how = controls.pick("add/method", "Step", methods or [""], as_buttons=True)
+    steps, taken = offers(subject, tensor, method), subject.lowering.schedule.steps
+    gains = controls.detail(
+        subject,
+        prediction.key(subject, "gains", tensor, method),
+        lambda: [prediction.gain(subject, [*taken, step]) for step in steps],
+    )
+    tags = map(gain_tag, gains or [None] * len(steps))
     lines = [
-        button(h("code", highlight(str(step))), "add", tensor, method, n, style="offer")
-        for n, step in enumerate(offers(subject, tensor, method))
+        button((h("code", highlight(str(step))), tag), "add", tensor, method, n, style="offer")
+        for n, (step, tag) in enumerate(zip(steps, tags, strict=True))
     ]
     nothing = note(f"No {method or 'step'} would be legal here.")
     return h("div.form", toolbar(which, how), lines or nothing)

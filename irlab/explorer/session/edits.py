@@ -20,6 +20,7 @@ from irlab.remarks.remark import Fix
 from irlab.render.subject import Subject
 from irlab.render.views.strides import DECLARATIONS
 from irlab.schedule.front import Schedule
+from irlab.schedule.replay import replay
 from irlab.schedule.step import Step
 from irlab.targets import Target, get_target
 
@@ -53,8 +54,12 @@ def move(session: Session, step: Step, position: int) -> None:
 
 
 def apply(session: Session, fix: Fix) -> None:
-    before = session.version.lowering.schedule.steps
-    session.go(session.setup.repaired(before, fix.apply().steps), fix.title)
+    """It was tried without the rejected steps, so it must not bring one of them to life."""
+    before, after = session.version.lowering.schedule.steps, fix.apply().steps
+    setup = session.setup.repaired(before, after)
+    _, outcomes = replay(session.version.lowering.schedule._state.outputs, setup.steps, setup.off)
+    woken = {x.step.key for x in outcomes if x.status == "on"} - {step.key for step in after}
+    session.go(replace(setup, off=setup.off | woken), fix.title)
 
 
 def edit_ir(session: Session, stage: str, text: str) -> None:

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from irlab.checking.reference import before_block
 from irlab.driver.check import CheckResult, Trial, summary
 from irlab.driver.kernel import Kernel
+from irlab.driver.profile import Profile
 from irlab.errors import ArgumentError, BoundsError, TargetError
 from irlab.explorer.session.versions import Version, is_made
 from irlab.explorer.session.workload import too_large_to_run
@@ -82,7 +83,8 @@ class Meter:
         if refusal := too_large_to_run(version.subject):
             return Result(message=refusal)
         trial = self.trial(version)
-        with _before_each_block(raise_if_cancelled):  # a verdict may evaluate the definition again
+        # A verdict may evaluate the definition again.
+        with _before_each_block(raise_if_cancelled), _borrowing_memory(version.kernel):
             return self._first_look(version, trial)
 
     def _first_look(self, version: Version, trial: Trial) -> Result:
@@ -110,7 +112,21 @@ class Meter:
             return result
         arguments = self.trial(version).arguments()
         budget = max(_SETTLING_SECONDS, _FEWEST_CALLS * result.timing.min)
-        return replace(result, timing=steady_timing(version.kernel, arguments, budget))
+        with _borrowing_memory(version.kernel):
+            return replace(result, timing=steady_timing(version.kernel, arguments, budget))
+
+    def profile(self, version: Version) -> Profile:
+        with _borrowing_memory(version.kernel):
+            return version.kernel.profile(*self.trial(version).arguments())
+
+
+@contextmanager
+def _borrowing_memory(kernel: Kernel) -> Iterator[None]:
+    """A kernel keeps its intermediates between calls, and an explorer keeps many kernels."""
+    try:
+        yield
+    finally:
+        kernel._free_memory()
 
 
 @contextmanager

@@ -6,15 +6,16 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
 from irlab.errors import Error
 from irlab.explorer.session.measuring import Meter, Result, data_key, steady_timing
+from irlab.explorer.session.records import Baseline, Record, Sweep
 from irlab.explorer.session.runner import Runner
 from irlab.explorer.session.setup import Setup
 from irlab.explorer.session.versions import Resolved, Version, Versions
-from irlab.explorer.session.workload import Workload, too_large_a_baseline, workload
+from irlab.explorer.session.workload import too_large_a_baseline, workload
+from irlab.render import prediction
 from irlab.runtime.cancellation import Cancellation, Cancelled, raise_if_cancelled
 from irlab.schedule.step import Step
 from irlab.targets import Target, get_target
@@ -25,35 +26,7 @@ BASELINE_SECONDS = 2.0
 _DETAILS_DELAY = 0.3
 #: A pause after the first verdict, so that it reaches the page before more work takes the cores.
 _DELIVERY_SECONDS = 0.05
-
-
-@dataclass(eq=False)
-class Record:
-    """A kernel that was tried, and the change that first led to it."""
-
-    setup: Setup
-    title: str
-    result: Result | None = None
-    settled: bool = False
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """The unscheduled kernel. If it was `cut_short`, it takes at least `seconds`."""
-
-    workload: Workload
-    seconds: float | None = None
-    cut_short: bool = False
-
-
-@dataclass(eq=False)
-class Sweep:
-    """Each value of one argument of a step, with its result once that is known."""
-
-    setup: Setup
-    step: Step
-    argument: str
-    results: dict[object, Result | None] = field(default_factory=dict)
+_PROFILING = "Measuring each tensor"
 
 
 class Session:
@@ -80,6 +53,7 @@ class Session:
         self.failure: Exception | None = None
         self._baselines: dict[Hashable, Baseline] = {}
         self._meter, self._runs, self._details = Meter(self._awaits), Runner(), Runner()
+        self._advice = Runner()
         self._timed_once, self._quiet = threading.Event(), threading.Lock()
         self._baseline_limit = Cancellation()
 
@@ -97,12 +71,12 @@ class Session:
 
     @property
     def baseline(self) -> Baseline | None:
-        return self._baselines.get(_setting(self.setup))
+        return self._baselines.get(self.setup.setting)
 
     @property
     def is_working(self) -> bool:
         """Whether another thread has more to report."""
-        return not (self._runs.wait(0) and self._details.wait(0))
+        return not all(x.wait(0) for x in (self._runs, self._details, self._advice))
 
     def go(self, setup: Setup, title: str) -> None:
         """Make `setup` the current one. If it cannot be lowered, raise and change nothing."""
@@ -122,7 +96,7 @@ class Session:
     def run(self) -> None:
         """Show the current state, then measure whatever is not yet known about it."""
         self._stop_running()
-        self._details.cancel()
+        self._stop_details()
         self.failure, self._timed_once = None, threading.Event()
         self.activity = "" if self.record.result else "Compiling and running"
         done = self.record.settled and self.baseline is not None
@@ -142,6 +116,11 @@ class Session:
         self.run()
         self._runs.submit(partial(self._sweep, self.sweep))
 
+    def start_profile(self) -> None:
+        self.activity = self.activity or _PROFILING
+        self._runs.submit(partial(self._profile, self.version, self.record))
+        self.on_change(False)
+
     def cancel(self) -> None:
         self._stop_running()
         self.activity = ""
@@ -153,15 +132,21 @@ class Session:
 
         def job() -> None:
             timed_once.wait(_DETAILS_DELAY)
-            with self._quiet:
-                for detail in details:
-                    raise_if_cancelled()
-                    detail()
-            with self.lock:
-                raise_if_cancelled()
-                self.on_change(True)
+            self._work_out(details)
 
         self._details.submit(job)
+
+    def work_out_after_timing(self, details: Sequence[Callable[[], None]]) -> None:
+        """The same for those that take long, and would hold up or disturb a measurement."""
+
+        def job() -> None:
+            with self.lock:  # by then, the change that asked for them has started its run
+                raise_if_cancelled()
+            while not self._runs.wait(_DELIVERY_SECONDS):
+                raise_if_cancelled()
+            self._work_out(details)
+
+        self._advice.submit(job)
 
     def wait(self, seconds: float | None = None) -> None:
         """Until the current kernel is measured. Ctrl-C stops the kernel too."""
@@ -176,13 +161,17 @@ class Session:
         with self.lock:
             self.on_change = lambda _: None
             self.cancel()
-            self._details.cancel()
+            self._stop_details()
         self._runs.wait(1)
         self.versions.clear()
 
     def _stop_running(self) -> None:
         self._runs.cancel()
         self._baseline_limit.cancel()
+
+    def _stop_details(self) -> None:
+        self._details.cancel()
+        self._advice.cancel()
 
     def _travel(self, source: list[Setup], other: list[Setup], title: str) -> None:
         if source:
@@ -209,17 +198,28 @@ class Session:
             self.activity = activity
             self.on_change(False)
 
+    def _work_out(self, details: Sequence[Callable[[], None]]) -> None:
+        with self._quiet:
+            for detail in details:
+                raise_if_cancelled()
+                detail()
+        with self.lock:
+            raise_if_cancelled()
+            self.on_change(True)
+
     def _measure(self, version: Version, record: Record, timed_once: threading.Event) -> None:
         if record.result is None:
             record.result = self._first_look(version)
             self._report()
             time.sleep(_DELIVERY_SECONDS)
+        if _predict(version, record):
+            self._report()
         timed_once.set()
         self._settle(version, record)
-        if _setting(version.setup) not in self._baselines and record.result.timing:
+        if version.setup.setting not in self._baselines and record.result.timing:
             self._report()
             with contextlib.suppress(Error, MemoryError):  # then there is no speed-up to show
-                self._baselines[_setting(version.setup)] = self._unscheduled(version, record)
+                self._baselines[version.setup.setting] = self._unscheduled(version, record)
         self._report()
 
     def _first_look(self, version: Version) -> Result:
@@ -269,6 +269,18 @@ class Session:
             return Baseline(work, BASELINE_SECONDS, cut_short=True)
         finally:
             timer.cancel()
+            kernel._free_memory()
+
+    def _profile(self, version: Version, record: Record) -> None:
+        self._report(_PROFILING)
+        try:
+            with self._quiet:
+                record.profile = self._meter.profile(version)
+        except Cancelled:
+            raise
+        except Exception as error:  # nothing on this thread would show it otherwise
+            record.profile = describe(error)
+        self._report()
 
     def _sweep(self, sweep: Sweep) -> None:
         for count, value in enumerate(list(sweep.results), 1):
@@ -290,8 +302,18 @@ class Session:
         with self.lock:
             record = self.history.setdefault(version.key, new)
         record.result = record.result or self._first_look(version)
+        _predict(version, record)
         self._settle(version, record)
         return record.result
+
+
+def _predict(version: Version, record: Record) -> bool:
+    """Whether the record has gained an estimate. If the model fails, the Time tab says how."""
+    if record.estimate or prediction.why_no_model(version.subject):
+        return False
+    with contextlib.suppress(Exception):
+        record.estimate = prediction.estimated(version.subject)
+    return record.estimate is not None
 
 
 def describe(error: Exception) -> str:
@@ -302,7 +324,3 @@ def describe(error: Exception) -> str:
 def baseline_target(target: Target) -> Target:
     """With no schedule no loop is bound to threads, so a GPU is compared with the CPU."""
     return get_target("host") if target.is_gpu else target
-
-
-def _setting(setup: Setup) -> Hashable:
-    return setup.target, setup.layouts, setup.sizes

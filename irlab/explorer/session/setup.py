@@ -62,11 +62,21 @@ class Setup:
         return self.rescheduled(steps=(*rest[:position], step, *rest[position:]))
 
     def repaired(self, before: Sequence[Step], after: Sequence[Step]) -> Setup:
-        """With the steps in force changed from `before` to `after`. Dropped ones are kept, off."""
-        new = {step.key: step for step in after}
-        off = self.off.union(step.key for step in before).difference(new)
-        kept = [new.pop(step.key, step) for step in self.steps]
-        return self.rescheduled(steps=(*kept, *new.values()), off=off)
+        """With the steps in force changed from `before` to `after`, in the order of `after`.
+
+        The other steps keep their places among those. If all that a fix does is to drop steps, they
+        stay too, off. Those that it replaces go, or a few fixes would bury the schedule in them.
+        """
+        old, new = {step.key for step in before}, {step.key for step in after}
+        gone = old - new if new - old else set()
+        steps, place = list(after), 0
+        for step in self.steps:
+            if step.key in new:
+                place = [other.key for other in steps].index(step.key) + 1
+            elif step.key not in gone:
+                steps.insert(place, step)
+                place += 1
+        return self.rescheduled(steps=tuple(steps), off=(self.off | old) - new - gone)
 
     def retargeted(self, target: Target) -> Setup:
         """An edit holds for any machine with the same stages."""
@@ -80,3 +90,8 @@ class Setup:
             (tensor.key, buffer.element_strides, buffer.alignment, buffer.broadcast)
             for tensor, buffer in self.binds.items()
         )
+
+    @property
+    def setting(self) -> Hashable:
+        """Equal for two setups whose times can be compared."""
+        return self.target, self.layouts, self.sizes

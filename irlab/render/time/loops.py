@@ -1,0 +1,93 @@
+"""The tree of loops, coloured by cost, with each level's working set against the caches."""
+
+from __future__ import annotations
+
+import math
+
+from irlab.cost.estimate import Estimate, LoopTime
+from irlab.cost.machine import LINE, Machine, format_bytes
+from irlab.ir.names import quoted
+from irlab.planning.plan import Level, Nest
+from irlab.recursion import recursive
+from irlab.render.controls import note
+from irlab.render.highlight import highlight
+from irlab.render.links import identity_token
+from irlab.render.markup import Markup, h, join, plural
+from irlab.render.words import percent
+
+#: A longer tree leaves out its cheapest nests.
+_MOST_NESTS = 12
+
+
+def loop_tree(found: Estimate) -> Markup:
+    nests = sorted(found._model.plan.nests.values(), key=lambda nest: -_seconds(found, nest))
+    shown = set(nests[:_MOST_NESTS])
+    machine, rest = found.machine, len(nests) - len(shown)
+    ticks = [
+        h("span", name, style=f"left:{_across(size, machine):.1%}", title=format_bytes(size))
+        for name, size in zip(machine.levels, machine.usable_caches, strict=False)
+    ]
+    head = h("span", "loop"), h("span", "time"), h("span.ticks", ticks), h("span", "working set")
+    return join(
+        h("div.loop-tree", h("div.loop.muted", head), _rows(found, None, 0, shown)),
+        rest > 0 and note(f"The loops of {plural(rest, 'cheaper tensor')} are left out."),
+        note(
+            "A loop's time includes all that is inside it. Its working set is the cache lines that "
+            "one iteration touches: what the next iteration uses again comes from the first cache "
+            "that holds them all."
+        ),
+    )
+
+
+def _seconds(found: Estimate, nest: Nest) -> float:
+    """With all that is computed inside it. So a nest never ranks below one that it holds."""
+    tensor = found.tensors[nest.name]
+    return tensor.loops[0].seconds if tensor.loops else tensor.seconds
+
+
+@recursive
+def _rows(found: Estimate, at: Level | None, depth: int, shown: set[Nest]) -> list[Markup]:
+    rows = []
+    for nest in found._model.plan.nests_at(at):
+        if nest in shown:
+            tensor, inner = found.tensors[nest.name], depth
+            loops = {loop.identity: loop for loop in tensor.loops}
+            for level in nest.levels.values():
+                if loop := loops.get(level.loop.origin.identity):
+                    rows.append(_loop(found, level, loop, inner))
+                    inner += 1
+                rows += _rows(found, level, inner, shown)
+            verb = "update" if nest.stage.op.fold else "store"
+            formula = h("span.muted", f"{verb} "), h("b", quoted(nest.name))
+            rows.append(_row(formula, inner, tensor.seconds / found.seconds, (nest.name, verb)))
+    return rows
+
+
+def _loop(found: Estimate, level: Level, loop: LoopTime, depth: int) -> Markup:
+    machine, size = found.machine, loop.working_set
+    trips = math.ceil(round(loop.trips, 3))  # a partial tile counts as a part of a trip
+    code = highlight(f"for {quoted(loop.name)} in {level.loop.kind.value}({trips})")
+    holder = sum(size > cache for cache in machine.usable_caches)
+    marks = [h("i", style=f"left:{_across(x, machine):.1%}") for x in machine.usable_caches]
+    bar = h("span.set", h("span", style=f"width:{_across(size, machine):.1%}"), marks)
+    text = h("span.fits", format_bytes(size), h("span.muted", machine.levels[holder]))
+    return _row(code, depth, loop.seconds / found.seconds, loop.identity, bar, text)
+
+
+def _row(
+    code: object, depth: int, share: float, identity: tuple[str, str], *more: Markup
+) -> Markup:
+    return h(
+        "div.loop",
+        h("code", code, style=f"text-indent:{2 * depth}ch"),
+        h("span.cost", percent(share)),
+        more,
+        style=f"--share:{share:.3f}",
+        data_is=identity_token(identity),
+    )
+
+
+def _across(size: float, machine: Machine) -> float:
+    """On a logarithmic scale, from under one line to well past the last cache."""
+    least, most = LINE / 2, 16 * machine.usable_caches[-1]
+    return min(math.log(max(size, LINE) / least) / math.log(most / least), 1)
