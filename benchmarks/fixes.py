@@ -1,6 +1,7 @@
 """Whether fixes keep their promise: each of a random schedule's is measured. Prints Markdown."""
 
 import argparse
+import math
 import statistics
 from collections.abc import Iterator
 
@@ -23,8 +24,13 @@ def trials(computation: Computation, s: te.Schedule) -> Iterator[tuple[str, floa
     about_speed = [x for x in kernel.lowering.remarks if x.kind in ABOUT_SPEED]
     for remark in [*kernel.lowering.advice[:1], *about_speed[:1]]:
         for fix in remark.fixes:
-            after = measured(irlab.build(fix.apply(), computation.args), computation)
-            yield fix.title, fix.gain, before / after if after else 0
+            fixed = irlab.build(fix.apply(), computation.args)
+            after = measured(fixed, computation) or math.inf
+            # Other work on the machine only ever adds time, so a loss gets two more turns.
+            for _ in range(2 * (after > before)):
+                before = min(before, measured(kernel, computation) or math.inf)
+                after = min(after, measured(fixed, computation) or math.inf)
+            yield fix.title, fix.gain, before / after
 
 
 def main() -> None:

@@ -18,14 +18,14 @@ from irlab.definition.tensor import Tensor
 from irlab.driver.request import checked_request
 from irlab.driver.snapshot import Snapshot
 from irlab.driver.stages import all_stages, later_stages
-from irlab.errors import Error
+from irlab.errors import Error, ScheduleError
 from irlab.ir import build
 from irlab.ir.listing import function_text
 from irlab.ir.names import Names
 from irlab.planning.plan import LoopPlan, Refusal
 from irlab.planning.planner import plan
 from irlab.planning.regions import tightest_extent
-from irlab.remarks.remark import Remark
+from irlab.remarks.remark import Fix, Remark
 from irlab.remarks.repairs import Repair
 from irlab.runtime.arguments import bind
 from irlab.schedule.front import Schedule
@@ -33,14 +33,12 @@ from irlab.schedule.steps.caches.storage_align import StorageAlign
 from irlab.targets import Target
 
 if TYPE_CHECKING:
-    from irlab.advice import advice as advising
     from irlab.advice.advice import Advice
     from irlab.backends import mlir
     from irlab.cost.estimate import Estimate
     from irlab.driver import edited as safety
     from irlab.driver import explaining, predicting
 else:
-    advising = lazy.module("irlab.advice.advice")
     safety = lazy.module("irlab.driver.edited")
     explaining = lazy.module("irlab.driver.explaining")
     predicting = lazy.module("irlab.driver.predicting")
@@ -101,11 +99,16 @@ class Lowering(Displayed):
     @cached_property
     def remarks(self) -> list[Remark]:
         """What lowering decided, and why."""
-        return explaining.list_remarks(self._plan, list(self.snapshots.values()), self._repaired)
+        return explaining.list_remarks(self._plan, list(self.snapshots.values()), self._fixes)
 
     def estimate(self, sizes: Mapping[Any, Any] | None = None) -> Estimate:
         """Predict a call's time from the plan. `sizes` gives symbols a value: `{"n": 512}`."""
-        return predicting.estimate_of(self._plan, list(self.snapshots.values()), sizes)
+        if self._is_edited:
+            raise ScheduleError(
+                "An estimate is made from the schedule, but this IR was edited as text.",
+                "Measure it with kernel.benchmark or kernel.profile instead.",
+            )
+        return predicting.estimate_of(self._plan, sizes)
 
     @cached_property
     def advice(self) -> list[Advice]:
@@ -114,12 +117,12 @@ class Lowering(Displayed):
 
     def advise(self, sizes: Mapping[Any, Any] | None = None) -> list[Advice]:
         """`advice` for these `sizes`, and not for typical ones."""
-        if self.target.is_gpu or any(snapshot.edited for snapshot in self.snapshots.values()):
+        if self.target.is_gpu or self._is_edited:
             return []
         return self._advice_from(self.estimate(sizes))
 
     def _advice_from(self, estimate: Estimate) -> list[Advice]:
-        return advising.advice_on(self.schedule, estimate, self._planned, self._lowers)
+        return predicting.advice_on(self.schedule, estimate, self._planned, self._lowers)
 
     def strides(self, *arrays: object) -> dict[str, int]:
         """The value that a call with these arrays gives each size and stride symbol."""
@@ -130,15 +133,16 @@ class Lowering(Displayed):
         """The final IR as MLIR text."""
         return mlir.function_to_mlir(self.function)
 
-    def _repaired(self, repair: Repair) -> explaining.Repaired:
-        s = self.schedule._with_steps(repair.edit(self.schedule.steps))
-        other = lower_schedule(s, *self._request)
-        gain = None if self.target.is_gpu else self._seconds / other._seconds
-        return explaining.Repaired(self.schedule, s, other.remarks, gain)
+    def _fixes(self, remark: Remark, repairs: Sequence[Repair]) -> list[Fix]:
+        return predicting.fixes_for(self.schedule, self._plan, self._lowered, remark, repairs)
 
-    @cached_property
-    def _seconds(self) -> float:
-        return self.estimate().seconds
+    def _lowered(self, s: Schedule) -> predicting.Lowered:
+        other = lower_schedule(s, *self._request)
+        return predicting.Lowered(other._plan, other.remarks)
+
+    @property
+    def _is_edited(self) -> bool:
+        return any(snapshot.edited for snapshot in self.snapshots.values())
 
     def _planned(self, s: Schedule) -> LoopPlan:
         return _plan_of(s, *self._request[:-1])
