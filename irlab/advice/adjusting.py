@@ -71,10 +71,12 @@ def resized(draft: Draft, nest: Nest) -> Iterator[Move]:
 
 
 def threaded(draft: Draft, nest: Nest | None = None) -> Iterator[Move]:
-    """Threads for the outermost loop of `nest` or else of each tensor, where that pays."""
+    """Threads for each tensor's outermost loop where that pays, or only for a parallel `nest`."""
     nests = [nest] if nest else draft.plan.nests_at(None)
     bare = draft.edited(without=draft.steps_on((x.stage.tensor for x in nests), (Parallel,)))
-    if nest and bare is not draft:
+    if nest:
+        if bare is draft:
+            return
         yield Move(f"Run {nest.name} on one thread", bare)
     chosen = {
         x.stage.tensor: _outer_loops(bare, x.stage.tensor) for x in nests if bare and not x.level

@@ -11,6 +11,7 @@ from irlab.advice.draft import Draft, Move
 from irlab.cost.estimate import Estimate
 from irlab.cost.limits import Cost
 from irlab.cost.losses import idle_cores, losses
+from irlab.cost.model import CALL_SECONDS
 from irlab.planning.plan import LoopPlan, Nest
 from irlab.remarks.remark import Fix, Remark
 from irlab.runtime.timing import format_seconds
@@ -21,7 +22,7 @@ _Mover = Callable[[Draft, Nest], Iterable[Move]]
 
 _ANEW = rebuilding.rebuilt, rebuilding.started_afresh
 _NEARER = placing.inlined, placing.in_strips
-#: For each kind of loss, the moves that may help. Of equal gains, the earlier is offered.
+#: For each kind of loss, the moves that may help.
 _MOVERS: dict[str, tuple[_Mover, ...]] = {
     "scalar": (adjusting.resized, *_ANEW),
     "latency": (adjusting.unrolled, adjusting.resized, *_ANEW),
@@ -46,9 +47,9 @@ _MOVERS: dict[str, tuple[_Mover, ...]] = {
 }
 #: A loss is worth a word if it is this much of its tensor's time, and of the kernel's.
 _OF_THE_TENSOR, _OF_THE_KERNEL = 0.15, 0.02
-_MOST_ADVICE, _MOST_FIXES = 12, 4
+_MOST_ADVICE = 12
 #: The model cannot vouch for a fix that saves less than this much of its tensor's time.
-_LEAST_SAVED = 0.13
+_LEAST_SAVED, _CLEARLY = 0.13, 1.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,6 +69,12 @@ def advice_on(
     return _Adviser(Draft(schedule, estimate._model, planner), lowers).advice()
 
 
+def _is_notable(loss: Cost, seconds: float) -> bool:
+    """Idle lanes always are, even while something else hides them."""
+    is_large = loss.seconds >= _OF_THE_TENSOR * seconds
+    return loss.kind == "scalar" or (is_large and loss.kind != "compute")
+
+
 class _Adviser:
     def __init__(self, draft: Draft, lowers: Callable[[Schedule], bool]) -> None:
         self.draft, self._lowers = draft, cache(lowers)
@@ -79,13 +86,15 @@ class _Adviser:
         found = [
             (timed.nest, loss)
             for timed in model.nests
-            for loss in self._losses[timed.nest]
-            if loss.seconds >= _OF_THE_TENSOR * timed.seconds
+            for rank, loss in enumerate(self._losses[timed.nest])
+            if rank == 0 or _is_notable(loss, timed.seconds)
         ]
         if idle := idle_cores(model, self._losses):
             found.append(idle)
         found.sort(key=lambda pair: -pair[1].seconds)
         large = [pair for pair in found if pair[1].seconds >= _OF_THE_KERNEL * model.seconds]
+        if model.seconds < 4 * CALL_SECONDS:
+            return []
         return [self._worded(*pair) for pair in large[:_MOST_ADVICE] or found[:1]]
 
     @cached_property
@@ -107,17 +116,15 @@ class _Adviser:
 
     def _fixes(self, nest: Nest, kind: str) -> list[Fix]:
         before = self.draft
-        drafts = [(move.title, move.draft) for move in self._tried(nest, kind) if move.draft]
         most = before.seconds - _LEAST_SAVED * before.model.time_of(nest).seconds
-        fixes: list[Fix] = []
-        for title, draft in sorted(drafts, key=lambda pair: pair[1].seconds):
-            if draft.seconds > most or len(fixes) == _MOST_FIXES:
-                continue
-            is_new = all(x.title != title and x.apply() != draft.schedule for x in fixes)
-            if is_new and self._lowers(draft.schedule):
-                gain = before.seconds / draft.seconds
+        moves = [(x.title, x.draft) for x in self._tried(nest, kind) if x.draft is not None]
+        # A longer edit is offered only if it is clearly quicker than every shorter one.
+        fixes = []
+        for title, draft in sorted(moves, key=lambda x: (before.distance_to(x[1]), x[1].seconds)):
+            if draft.seconds < most and self._lowers(draft.schedule):
+                gain, most = before.seconds / draft.seconds, draft.seconds / _CLEARLY
                 fixes.append(Fix(title, draft.schedule, gain, before.schedule))
-        return fixes
+        return fixes[::-1]
 
     def _tried(self, nest: Nest, kind: str) -> Iterator[Move]:
         """Several pieces of advice may share a move, which is worked out once."""

@@ -86,6 +86,10 @@ class Draft:
             return None
         return Draft(schedule, Model(plan, self.model.machine, self.model.sizes), self.planner)
 
+    def distance_to(self, other: Draft) -> int:
+        """How many steps one has and the other has not."""
+        return len({*map(id, self.schedule.steps)} ^ {*map(id, other.schedule.steps)})
+
     def steps_on(self, tensors: Iterable[Tensor], kinds: tuple[type[Step], ...]) -> list[Step]:
         keys = {tensor.op.outputs[0].key for tensor in tensors}
         steps = (step for step in self.schedule.steps if isinstance(step, kinds))

@@ -35,6 +35,7 @@ def rebuilt(draft: Draft, nest: Nest) -> Iterator[Move]:
     tensor, is_parallel = nest.stage.tensor, _is_parallel(nest)
     if (bare := draft.edited(without=_own_steps(draft, nest))) is None:
         return
+    anew = "" if bare is draft else ", in place of its steps"
     for base, prefix in [(bare, ""), *_with_channels_fused(bare, tensor)]:
         if (found := base.nest(tensor)) is None:
             continue
@@ -43,10 +44,12 @@ def rebuilt(draft: Draft, nest: Nest) -> Iterator[Move]:
             continue
         plain = [] if nest.stage.vectorized_by else [tiler.plainest()]
         for tiling in filter(None, dict.fromkeys([*plain, best])):
-            yield Move(_joined(prefix, tiling.title(nest.name)), _tiled(base, {tensor: tiling}))
+            title = _joined(prefix, tiling.title(nest.name)) + anew
+            yield Move(title, _tiled(base, {tensor: tiling}))
         if nest.stage.op.fold is not None and not prefix:
             orders = dict.fromkeys([best, best._replace(by_columns=True, block=0)])
-            yield from best_of(x for tiling in orders for x in _packed(base, tensor, tiling))
+            packed = best_of(x for tiling in orders for x in _packed(base, tensor, tiling))
+            yield from (Move(title + anew, done) for title, done in packed)
 
 
 def all_rebuilt(draft: Draft, nests: Sequence[Nest]) -> Iterator[Move]:
@@ -60,8 +63,7 @@ def all_rebuilt(draft: Draft, nests: Sequence[Nest]) -> Iterator[Move]:
 
 def started_afresh(draft: Draft, nest: Nest) -> Iterator[Move]:
     """Undo the nesting that it is part of, with its caches, and tile each tensor by itself."""
-    while nest.stage.attachment and (parent := draft.nest(nest.stage.attachment.parent)):
-        nest = parent
+    nest = draft.plan.outermost(nest)
     family = [nest]
     for member in family:  # grows as it is read
         family += draft.hosted_by(member)

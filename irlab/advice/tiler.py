@@ -15,7 +15,7 @@ from irlab.planning.plan import Level, Nest
 from irlab.runtime.cancellation import raise_if_cancelled
 
 #: A tiling must be this much quicker to be worth its longer schedule.
-_WORTH_IT = 1.03
+_WORTH_IT = 1.04
 _MOST_AXES = 3
 
 

@@ -13,6 +13,7 @@ The model is in the files beside this one. In the order of its reasoning:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,12 +27,15 @@ from irlab.cost.losses import losses
 from irlab.cost.machine import Machine
 from irlab.cost.model import Model, NestTime
 from irlab.definition.display import Displayed
+from irlab.ir.evaluate import evaluate
 from irlab.ir.expr import Symbol
 from irlab.planning.plan import LoopPlan
 from irlab.runtime.timing import format_seconds
 from irlab.schedule.steps.add_pass import AddPass
 from irlab.schedule.steps.loops.tensorize import Tensorize
 
+#: Each has many divisors, so that few splits leave a tail.
+_TYPICAL_SIZES = (96_000, 9600, 960, 480, 192, 96, 48, 16)
 #: Each bottleneck in a few words.
 SUMMARIES = {
     "scalar": "most vector lanes idle",
@@ -166,7 +170,7 @@ def estimate(plan: LoopPlan, machine: Machine, sizes: Sizes | None = None) -> Es
 
 
 def with_typical_sizes(plan: LoopPlan, given: Sizes) -> tuple[Sizes, list[ir.Var]]:
-    """Every size, and those that were not given. The more of them an array has, the smaller."""
+    """Every size, and those not given. These give arrays of up to a million elements."""
     function = plan.signature
     arrays = [x for x in function.params if isinstance(x, ir.Buffer)]
     used = [x for array in arrays for extent in array.extents for x in extent.uses]
@@ -174,9 +178,11 @@ def with_typical_sizes(plan: LoopPlan, given: Sizes) -> tuple[Sizes, list[ir.Var
     missing = sorted(
         {x for x in used if isinstance(x, Symbol)} - given.keys(), key=lambda x: x.name
     )
-    rank = max((sum(bool(x.uses) for x in array.extents) for array in arrays), default=0)
-    typical = 960 if rank <= 2 else 96 if rank == 3 else 32 if rank == 4 else 16
-    return {**dict.fromkeys(missing, typical), **given}, list(missing)
+    guesses = ({**dict.fromkeys(missing, size), **given} for size in _TYPICAL_SIZES)
+    for sizes in guesses:
+        if all(math.prod(evaluate(x, sizes) for x in array.extents) <= 1 << 20 for array in arrays):
+            break
+    return sizes, list(missing)
 
 
 def _seconds_inside(model: Model) -> dict[ir.For, float]:

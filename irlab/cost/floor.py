@@ -63,7 +63,7 @@ def _arithmetic(definition: Model) -> Cost:
 def _certain_operations(loops: Loops) -> Iterator[tuple[Expr, float]]:
     """Each operation that no condition can skip, and how many different values it has."""
     nest, fold = loops.nest, loops.nest.stage.op.fold
-    if not isinstance(nest.where, ir.Const):
+    if not isinstance(nest.where, ir.Const) or not loops.entries[-1]:
         return
     values = nest.values if fold is None else fold.combine(fold.accumulated, nest.values)
     totals, seen = set(fold.accumulated if fold else ()), set(values)
@@ -81,7 +81,7 @@ def _data(definition: Model) -> Iterator[Cost]:
     """Whatever part of the arguments a cache cannot hold must come from further away."""
     machine, touched = definition.machine, dict[Tensor, float]()
     for stream in (x for timed in definition.nests for x in timed.streams):
-        if stream.storage.region is None and not stream.loaded:
+        if stream.storage.region is None and not stream.loaded and stream.loops.entries[-1]:
             size = min(stream.lines[0].bytes, stream.stored_bytes)
             touched[stream.tensor] = max(touched.get(stream.tensor, 0), size)
     total = sum(touched.values())

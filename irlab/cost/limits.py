@@ -67,8 +67,7 @@ class Core:
     def _arithmetic(self) -> Cost:
         counts, machine, lanes = self.counts, self.machine, self.loops.lanes
         units = machine.arithmetic_units(self.is_wide)
-        # A shuffle of a whole vector takes the place of an arithmetic instruction.
-        cycles = (counts.arithmetic + counts.shuffles * self.is_wide) / units
+        cycles = counts.arithmetic / units
         filled = min(lanes / self.loops.native_lanes, 1)
         each = max(machine.divide_cycles * filled, machine.scalar_divide_cycles)
         if counts.divides * each > cycles:
@@ -88,7 +87,10 @@ class Core:
     def _accesses(self) -> Cost:
         counts, (reloads, saves) = self.counts, self.spills
         loads, stores = counts.loads + reloads, counts.stores + saves
+        units = self.machine.arithmetic_units(self.is_wide)
+        shuffled = (counts.arithmetic + counts.shuffles) * (self.is_wide and counts.shuffles > 0)
         cycles, limit = max(
+            (shuffled / units, f"{units:.2g} shuffles or arithmetic instructions"),
             (loads / _LOADS_PER_CYCLE, f"{_LOADS_PER_CYCLE} loads"),
             (stores / _STORES_PER_CYCLE, f"{_STORES_PER_CYCLE} store"),
             (counts.shuffles / _SHUFFLES_PER_CYCLE, f"{_SHUFFLES_PER_CYCLE} shuffle"),
@@ -194,12 +196,13 @@ class Core:
         wanted = latency * self.machine.arithmetic_units(self.is_wide)
         step = "add" if self.fold.op == "+" else "update"
         there = "is one accumulator" if totals < 1.5 else f"are {totals:.0f} accumulators"
-        idle = 1 - min(totals * at_once / wanted, 1)
+        idle = 1 - min(totals * round(at_once) / wanted, 1)
+        also = f" The core overlaps {at_once:.0f} elements by itself." * (round(at_once) > 1)
         return self._cost(
             "latency",
             updates * latency / at_once,
             f"Each {step} of {self.name} waits {latency:.0f} cycles for the one before, and there "
-            f"{there}.",
+            f"{there}.{also}",
             f"It takes {wanted:.0f} to keep the arithmetic units busy"
             + (f", so they idle {idle:.0%} of the time." if idle else "."),
         )
@@ -216,8 +219,8 @@ class Core:
             self.iterations * path / at_once,
             f"In the formula of {self.name}, each operation waits for the one before: "
             f"{path:.0f} cycles in all.",
-            f"A core looks about {LOOKAHEAD} instructions ahead, so only {at_once:.2g} iterations "
-            "can overlap.",
+            f"A core looks about {LOOKAHEAD} instructions ahead, so it has only {at_once:.1f} "
+            "iterations under way.",
         )
 
 

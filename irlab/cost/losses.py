@@ -22,42 +22,58 @@ _WORTH_THREADS = 20e-6
 
 
 def losses(timed: NestTime, plan: LoopPlan) -> list[Cost]:
-    """For each cause, the seconds that would be saved if it alone were put right. Largest first.
+    """The nest's time, divided among its causes. The bottleneck comes first, then the largest.
 
-    They overlap, and so do not add up. That of "compute" is what the arithmetic itself takes.
+    "compute" is what the arithmetic itself takes. "scalar" and "recomputed" make all of the core's
+    work longer, so they overlap the others.
     """
-    core, limits = timed.core_seconds, timed.limits
-    arithmetic = next(x for x in limits if x.kind == "compute")
-    scale = core / limits[0].seconds if limits[0].seconds else 0
-    found = [Cost(x.kind, (x.seconds - arithmetic.seconds) * scale, x.chain[:-1]) for x in limits]
-    found += [*_narrow(timed), *_repeated(timed, plan)]
-    used = min(timed.loops.lanes / timed.loops.native_lanes, 1)
-    wasted = max((x.seconds / core for x in found if x.kind == "recomputed" and core), default=0)
-    needed = arithmetic.seconds * scale * used * (1 - wasted)
-    found.append(Cost("compute", needed, arithmetic.chain[:-1]))
+    # Of the core's work and its waiting, the longer has the first claim.
+    total, core = timed.seconds - timed.fork_seconds, timed.core_seconds
+    waiting = timed.waiting_seconds if timed.waiting_seconds > core else total - core
+    found = [*_in_the_core(timed, total - waiting), *_narrow(timed), *_repeated(timed, plan)]
     if timed.waiting:
-        found.append(replace(timed.waiting, seconds=timed.waiting_seconds))
+        found.append(replace(timed.waiting, seconds=waiting))
     if timed.forks:
         chain = (f"{timed.nest.name} hands a loop to the threads {rough(timed.forks)} times.",)
         found.append(Cost("overhead", timed.fork_seconds, chain))
     largest: dict[str, Cost] = {}
-    for cost in sorted(found, key=lambda cost: -cost.seconds):
+    # The arithmetic is the bottleneck only if it leaves little room for anything else.
+    for cost in sorted(found, key=lambda x: -x.seconds / (2 if x.kind == "compute" else 1)):
         if cost.seconds > 0:
             largest.setdefault(cost.kind, cost)
     return list(largest.values())
 
 
+def _in_the_core(timed: NestTime, seconds: float) -> Iterator[Cost]:
+    """Arithmetic has the first claim, then the other instructions by their number, then waiting."""
+    core, limits = timed.core, timed.limits
+    if not limits[0].seconds:
+        return
+    scale = seconds / limits[0].seconds
+    arithmetic = next(x.seconds for x in limits if x.kind == "compute")
+    busy = next(x.seconds for x in limits if x.kind != "latency")
+    others = max(core.instructions - core.counts.arithmetic, 1)
+    control = (core.bookkeeping + core.counts.integers) / others
+    for kind, own, chain in ((x.kind, x.seconds, x.chain) for x in limits):
+        if kind == "latency":
+            own -= busy
+        elif kind != "compute":
+            own = (busy - arithmetic) * (control if kind == "overhead" else 1 - control)
+        yield Cost(kind, own * scale, chain[:-1])
+
+
 def idle_cores(model: Model, found: Mapping[Nest, list[Cost]]) -> tuple[Nest, Cost] | None:
-    """What threads would save of the time that is left once each tensor's worst loss is gone."""
+    """What threads would save of the time that is left once the other losses are gone."""
     cores, left = model.machine.cores, dict[Nest, float]()
     for timed in (x for x in model.nests if x.threads < 0.6 * cores):
-        lost = next((x.seconds for x in found[timed.nest] if x.kind != "compute"), 0)
+        lost = sum(x.seconds for x in found[timed.nest] if x.kind != "compute")
         kept = max(timed.seconds - lost, timed.seconds / 8)
         left[timed.nest] = kept * (1 - timed.threads / cores)
     if not left or sum(model.time_of(x).seconds for x in left) < _WORTH_THREADS:
         return None
     nest = max(left, key=left.__getitem__)
     threads = model.time_of(nest).threads
+    nest = model.plan.outermost(nest)
     cause = "has no parallel loop" if threads == 1 else "has too short a parallel loop"
     chain = (f"{nest.name} {cause}, so it keeps {threads:.2g} of the {cores} cores busy.",)
     return nest, Cost("one_thread", sum(left.values()), chain)

@@ -27,6 +27,9 @@ _WORTH_THREADS = 1 << 14
 #: All cores together get about this many times one core's bandwidth from memory.
 MEMORY_SHARES = 3
 _MOST_REGISTER_BYTES = 4096
+#: Limits overlap, but not perfectly. Their times are added like the sides of a right triangle, but
+#: with these powers in place of 2: two equal ones take 1.19 or 1.32 times as long as one.
+_CORE_OVERLAP, _WAITING_OVERLAP = 4, 2.5
 
 
 class NestTime:
@@ -42,11 +45,14 @@ class NestTime:
         self.threads, self.forks = self._threads()
         far = sum(x.seconds[-1] for x in moved)
         near = sum(sum(x.seconds[:-1]) for x in moved) + pages * core.machine.page_seconds
-        #: Limits overlap, but not perfectly: two equal ones take longer than either alone.
-        self.core_seconds = _overlapped([x.seconds for x in self.limits], 4) / self.threads
+        self.core_seconds = (
+            _overlapped([x.seconds for x in self.limits], _CORE_OVERLAP) / self.threads
+        )
         self.waiting_seconds = near / self.threads + far / min(self.threads, MEMORY_SHARES)
         self.fork_seconds = self.forks * _FORK_SECONDS
-        self.seconds = _overlapped([self.core_seconds, self.waiting_seconds], 2) + self.fork_seconds
+        self.seconds = (
+            _overlapped([self.core_seconds, self.waiting_seconds], _WAITING_OVERLAP) + self.fork_seconds
+        )
 
     @cached_property
     def waiting(self) -> Cost | None:
@@ -64,11 +70,8 @@ class NestTime:
         return loop.extent / math.ceil(loop.extent / cores), entries * is_own
 
 
-def _overlapped(times: Sequence[float], closeness: float) -> float:
-    longest = max(times)
-    if not longest:
-        return 0
-    return longest * float(sum((x / longest) ** closeness for x in times) ** (1 / closeness))
+def _overlapped(times: Sequence[float], power: float) -> float:
+    return float(sum(x**power for x in times) ** (1 / power))
 
 
 class Model:

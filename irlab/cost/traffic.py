@@ -82,21 +82,21 @@ class Reuses:
             ]
             for depth in range(shared, len(loops)):
                 if (again := fetched[depth + 1] - fetched[depth]) > 0:
-                    when = f"in the next iteration of {loops[depth].name}"
+                    when = f"again in the next iteration of {loops[depth].name}"
                     distance = self.working_set(loops, depth + 1)
                     yield Reuse(stream, again, distance, when, depth + 1, rooms[depth + 1])
             if stream.is_store and any(loop.repeats for loop in loops.resetting):
                 depth = next(
                     n for n, x in enumerate(loops) if x.is_reduction or x in loops.resetting
                 )
-                when = "after setting it to its first value"
+                when = "again, after setting them to their first value"
                 distance = footprints[depth].bytes
                 yield Reuse(stream, fetched[depth], distance, when, depth, rooms[depth])
             if earlier is None:
                 distance, when = self.working_set(loops, 0), "in each call"
             else:
                 distance = self._between(earlier, position, shared)
-                when = f"after {self._loops[earlier].nest.name} has been through it"
+                when = f"after {self._loops[earlier].nest.name} has been through"
             yield Reuse(stream, fetched[shared], distance, when, shared, rooms[shared])
 
     def _share(self, position: int, depth: int, alike: list[Stream]) -> float:

@@ -85,14 +85,15 @@ def waiting_cost(name: str, found: list[Transfer], pages: float, machine: Machin
     else:
         fits = "more than" if reuse.distance > size else "too close to"
         cause = (
-            f"In between, the kernel touches {format_bytes(reuse.distance)}, which is {fits} the "
-            f"{format_bytes(size)} that it can keep in {nearer}."
+            f"{'In between' if reuse.depth else 'All told'}, the kernel touches "
+            f"{format_bytes(reuse.distance)}, which is {fits} the {format_bytes(size)} that it can "
+            f"keep in {nearer}."
         )
     rate = worst.bytes[level] / worst.seconds[level] / 1e9
     chain = [
-        f"{name} {verb} {stream.name} again {reuse.when}.",
+        f"{name} {verb} {'its elements' if stream.name == name else stream.name} {reuse.when}.",
         cause,
-        f"So {format_bytes(worst.bytes[level])} of it come from {source}, at {rate:.3g} GB/s.",
+        f"So {format_bytes(worst.bytes[level])} come from {source}, at {rate:.3g} GB/s.",
     ]
     if _unforeseen_share(stream) > 0.5:
         chain.append("It comes in short pieces, so the core cannot fetch it ahead.")

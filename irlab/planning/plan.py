@@ -140,6 +140,12 @@ class LoopPlan:
         """The children of a loop in the tree or, for None, its roots. They run in this order."""
         return self._children.get(level, [])
 
+    def outermost(self, nest: Nest) -> Nest:
+        """The nest at the root that `nest` is, or is computed inside."""
+        while nest.stage.attachment:
+            nest = self.nests[nest.stage.attachment.parent.op.outputs[0].key]
+        return nest
+
     def nest_named(self, name: str) -> Nest | None:
         return self._by_name.get(name)
 

@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fix:
+class Fix(Displayed):
     """An edit that has been replayed. `gain` is its predicted speed-up: 2.0 is twice as fast.
 
     For a GPU there is no prediction, and `gain` is None.
