@@ -9,6 +9,7 @@ from irlab import wiring as wiring
 from irlab.analysis.accesses import Access
 from irlab.driver.kernel import Kernel, build
 from irlab.driver.lower import Bounds, Lowering, Snapshot, lower
+from irlab.driver.profile import Profile
 from irlab.errors import (
     ArgumentError,
     BoundsError,
@@ -38,9 +39,9 @@ __version__ = "0.1.0"
 __all__ = [
     "Access", "ArgumentError", "Bounds", "BoundsError", "Cancellation", "Cancelled", "CheckResult",
     "DefinitionError", "Error", "Estimate", "Fix", "Kernel", "Lowering", "Machine", "ParseError",
-    "Pass", "Remark", "ScheduleError", "Snapshot", "Target", "TargetError", "Timing", "build",
-    "check", "compat", "explore", "gallery", "get_target", "ir", "lower", "machine", "ops", "parse",
-    "sweep", "te", "to_linalg", "to_transform",
+    "Pass", "Profile", "Remark", "ScheduleError", "Snapshot", "Target", "TargetError", "Timing",
+    "build", "check", "compat", "explore", "gallery", "get_target", "ir", "lower", "machine", "ops",
+    "parse", "sweep", "te", "to_linalg", "to_transform",
 ]  # fmt: skip
 
 #: What `import irlab` leaves until it is first used, and the module that has it.

@@ -74,7 +74,7 @@ def typical_machine(target: Target) -> Machine:
         vector_bytes=vector,
         caches=USUAL_CACHES,
         usable_caches=USUAL_CACHES,
-        bandwidths=(2 * vector * clock, min(vector, 24) * clock, 30e9, 15e9),
+        bandwidths=(2 * vector * clock, 0.75 * vector * clock, 30e9, 15e9),
         latencies=(1.5e-9, 5e-9, 20e-9, 100e-9),
         page_seconds=5e-9,
         clock=clock,

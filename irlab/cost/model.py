@@ -51,7 +51,8 @@ class NestTime:
         self.waiting_seconds = near / self.threads + far / min(self.threads, MEMORY_SHARES)
         self.fork_seconds = self.forks * _FORK_SECONDS
         self.seconds = (
-            _overlapped([self.core_seconds, self.waiting_seconds], _WAITING_OVERLAP) + self.fork_seconds
+            _overlapped([self.core_seconds, self.waiting_seconds], _WAITING_OVERLAP)
+            + self.fork_seconds
         )
 
     @cached_property

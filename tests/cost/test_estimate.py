@@ -132,7 +132,7 @@ def test_there_is_no_estimate_for_a_gpu_or_for_edited_ir():
     on_gpu = irlab.lower(*kernels.polynomial(), target="spirv")
     parsed = irlab.lower(irlab.parse(str(irlab.lower(*kernels.polynomial()))))
     for low, error in ((on_gpu, irlab.TargetError), (parsed, irlab.ScheduleError)):
-        with pytest.raises(error, match="kernel.benchmark"):
+        with pytest.raises(error, match=r"kernel\.benchmark"):
             low.estimate()
         assert low.advice == []
 

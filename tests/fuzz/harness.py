@@ -215,7 +215,10 @@ def explained(lowering, rng):
     """Ask for all that is worked out on demand. Now and then, go on with one of the fixes."""
     assert str(lowering) and lowering.bounds and lowering.accesses is not None
     assert all(remark.message for remark in lowering.remarks)
-    fixes = rng.choice(lowering.remarks).fixes if lowering.remarks else []
+    estimate = lowering.estimate()
+    assert 0 < estimate.floor <= estimate.seconds < np.inf and str(estimate)
+    remarks = lowering.advice if rng.random() < 0.4 else lowering.remarks
+    fixes = rng.choice(remarks).fixes if remarks else []
     # A fix may change a split, and with it which terms go to which slot of a partial result.
     if not fixes or any(isinstance(x, Tensor) and ".rf" in x.name for x in lowering.args):
         return lowering
