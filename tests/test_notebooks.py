@@ -94,6 +94,16 @@ CLAIMS = {
         "'broadcast(0.25, 8)' in str(before) and 'reciprocal' in before.snapshots",
         "irlab.check(broken, [A, B]).stage == 'careless'",
     ),
+    "11": (
+        "tile",
+        "low.estimate().tensors['D'].seconds > low.estimate().seconds / 2",
+        "{'scalar', 'latency'} <= {advice.kind for advice in low.advice} and low.advice[0].fixes",
+        "before.estimate().seconds > 4 * before.estimate().floor",
+        "w.toggle(0); w.show('Cache'); w._session._details.wait()",
+        "(lambda plain, tiled: int(tiled) < int(plain))(*re.findall(r'(\\d+) misses', w._panel))",
+        "w.toggle(0); w.toggle(0); w._act('set', ['capacity', '256'])",
+        "len(set(re.findall(r'(\\d+) misses', w._panel))) == 1",
+    ),
 }
 
 #: For each tutorial, plausible wrong answers, and a word from the hint that each should get.
@@ -130,6 +140,11 @@ WRONG = {
         "    is_power = isinstance(e, ir.Call) and e.name == 'power'\n"
         "    return ir.Binary('*', e.args[0], e.args[0]) if is_power else e": "has changed",
         "def cube(expr): pass": "cube",
+    },
+    "11": {
+        "accumulators = 4": "still waits",
+        "accumulators = 16": "so do 15",
+        "accumulators = 0": "whole number",
     },
 }
 

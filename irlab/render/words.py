@@ -28,11 +28,10 @@ def percent(share: float) -> str:
 def gain_tag(gain: float | None) -> Markup | None:
     if gain is None:
         return None
-    style, text = "", "no faster"
-    if gain >= NOISE:
-        style, text = "faster", f"{times(gain)} faster"
-    elif gain <= 1 / NOISE:
-        style, text = "slower", f"{times(1 / gain)} slower"
+    ratio, style = max(gain, 1 / gain), "faster" if gain > 1 else "slower"
+    text = f"{times(ratio) if ratio >= 1.1 else percent(ratio - 1)} {style}"
+    if ratio < 1.01:
+        style, text = "", "no faster"
     return h(f"span.gain.{style}", text, title="Predicted, for the whole kernel")
 
 

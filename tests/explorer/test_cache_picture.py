@@ -133,6 +133,10 @@ def test_tiling_saves_misses_and_the_picture_follows_the_schedule():
     user.click("Cache")
     plain, tiled = totals(user)
     assert tiled < 0.6 * plain
+    assert [row.select("td")[4].get_text() for row in user.page.select("tbody tr")] == [
+        str(plain),
+        str(tiled),
+    ]
     scaling = user.text(".facts")
     assert (
         "first 12 indices" in scaling and "tile(i, j, 8, 8) became s[C].tile(i, j, 4, 4)" in scaling

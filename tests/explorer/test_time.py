@@ -20,7 +20,7 @@ from irlab.explorer import widget
 from irlab.explorer.session import versions
 from irlab.explorer.session.setup import Setup
 from irlab.render.report import report_html
-from irlab.render.words import gain_tag, times
+from irlab.render.words import TIMES, gain_tag, times
 from irlab.runtime.cancellation import raise_if_cancelled
 from irlab.runtime.timing import format_seconds
 from tests.explorer.test_static import shown
@@ -41,10 +41,16 @@ def gain_text(before, after, sizes=None):
 
 @pytest.mark.parametrize(
     ("gain", "text"),
-    [(1234, "1,200× faster"), (9.97, "10× faster"), (1.02, "no faster"), (0.4, "2.5× slower")],  # noqa: RUF001
+    [
+        (1234, "1,200x faster"),
+        (9.97, "10x faster"),
+        (1.03, "3% faster"),
+        (0.999, "no faster"),
+        (0.4, "2.5x slower"),
+    ],
 )
 def test_a_gain_is_worded_as_roughly_as_it_is_known(gain, text):
-    assert gain_tag(gain).striptags() == text
+    assert gain_tag(gain).striptags() == text.replace("x", TIMES)
 
 
 def test_the_top_bar_has_the_bottleneck_and_the_floor_at_the_explorers_sizes():

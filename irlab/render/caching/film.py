@@ -12,6 +12,7 @@ from irlab import ir
 from irlab.errors import Error
 from irlab.ir.evaluate import Unknown
 from irlab.planning.plan import LoopPlan
+from irlab.render.caching import lru
 from irlab.render.caching.accesses import MOST_ACCESSES, Access, accesses
 from irlab.render.caching.instance import Instance, small_instance
 from irlab.render.subject import Subject
@@ -35,6 +36,8 @@ class Film:
     #: For each access: the number of its line, and its place in that line.
     touched: list[int]
     places: list[int]
+    #: By the number of lines in the cache.
+    misses: dict[int, int]
 
     @property
     def is_cut_short(self) -> bool:
@@ -97,4 +100,6 @@ def _film(
         raise Error(f"Even a corner of this kernel touches too much of {largest} to draw.")
     numbers = {line: n for n, line in enumerate(lines)}
     found = [located[x.array, x.indices] for x in made]
-    return Film(made, lines, [numbers[line] for line, _ in found], [place for _, place in found])
+    touched = [numbers[line] for line, _ in found]
+    misses = {size: lru.misses(lru.outcomes(touched, size)) for size in lru.CAPACITIES}
+    return Film(made, lines, touched, [place for _, place in found], misses)

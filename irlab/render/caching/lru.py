@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 #: What became of an access, unless it is the number of the line that its miss pushed out.
 HIT, MISS_WITH_ROOM = -1, -2
 #: In lines.
 CAPACITIES = (4, 8, 16, 32, 64, 128, 256)
-#: A cache is too small once lines are fetched this many times each, on average.
-_TOO_MANY_FETCHES = 1.25
+#: A cache is too small once lines are fetched this many times each: twice or, failing that, less.
+_TOO_MANY_FETCHES = (2, 1.2)
 
 
 def outcomes(lines: Iterable[int], capacity: int) -> list[int]:
@@ -31,12 +31,10 @@ def misses(fates: Sequence[int]) -> int:
     return len(fates) - fates.count(HIT)
 
 
-def telling_capacity(lines: Sequence[int]) -> int:
-    """The largest cache that is too small for these accesses: where a schedule has work to do."""
-    least = len(set(lines))
+def telling_capacity(missed: Mapping[int, int], lines: int) -> int:
+    """The largest cache that is too small for so many `lines`: where a schedule has work to do."""
+    largest_first = sorted(missed, reverse=True)
     too_small = (
-        capacity
-        for capacity in reversed(CAPACITIES)
-        if capacity < least and misses(outcomes(lines, capacity)) >= _TOO_MANY_FETCHES * least
+        x for often in _TOO_MANY_FETCHES for x in largest_first if missed[x] >= often * lines
     )
     return next(too_small, CAPACITIES[1])

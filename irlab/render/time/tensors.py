@@ -47,7 +47,7 @@ def _sampling(profile: Profile) -> list[str]:
     if not profile.samples:
         return []
     cost = profile.disturbance
-    slowed = "" if cost is None else f", which made a call {percent(max(cost, 0))} longer"
+    slowed = f", which made a call {cost:.0%} longer" if cost and cost >= 0.01 else ""
     return [f"The measured shares rest on {plural(profile.samples, 'sample')}{slowed}."]
 
 

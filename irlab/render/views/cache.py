@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import groupby
 
 from irlab.render import drawing
@@ -14,7 +15,7 @@ from irlab.render.caching import lru
 from irlab.render.caching.film import Film, Films, Line, films
 from irlab.render.controls import Controls, field_label, note, toolbar
 from irlab.render.highlight import highlight
-from irlab.render.markup import Markup, action, h, join, prose
+from irlab.render.markup import Markup, action, h, join, prose, table
 from irlab.render.subject import Subject
 from irlab.render.view import View
 
@@ -35,7 +36,7 @@ def picture(subject: Subject, controls: Controls) -> Markup:
         return note("Following a small instance…")
     if not made.scheduled.accesses:
         return note("At these sizes the kernel touches no memory.")
-    usual = subject.once("capacity", lambda: lru.telling_capacity(made.unscheduled.touched))
+    usual = lru.telling_capacity(made.unscheduled.misses, len(made.unscheduled.lines))
     sizes = [str(capacity) for capacity in lru.CAPACITIES]
     size, choice = controls.pick("capacity", "Lines in the cache", sizes, str(usual))
     runs = {"No schedule": made.unscheduled}
@@ -44,7 +45,7 @@ def picture(subject: Subject, controls: Controls) -> Markup:
     figures = [
         subject.once(
             ("run", title, size, controls.live),
-            lambda: _run(title, film, int(size), made.line_length, controls.live),  # noqa: B023
+            partial(_run, title, film, int(size), made.line_length, controls.live),
         )
         for title, film in runs.items()
     ]
@@ -58,6 +59,7 @@ def picture(subject: Subject, controls: Controls) -> Markup:
         often="fetched again: darker is more",
         **({"hit": "hit", "miss": "miss"} if controls.live else {}),
     )
+    rows = [(title, *(f"{n:,}" for n in film.misses.values())) for title, film in runs.items()]
     longest = max(len(film.accesses) for film in runs.values())
     return h(
         "div.picture.film",
@@ -65,6 +67,7 @@ def picture(subject: Subject, controls: Controls) -> Markup:
         toolbar(controls.live and _player(longest), choice),
         h("div.figures.runs", figures),
         key,
+        table(("Misses, with this many lines", *sizes), rows),
         _how_it_was_scaled(made, int(size)),
     )
 
