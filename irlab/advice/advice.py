@@ -45,8 +45,8 @@ _MOVERS: dict[str, tuple[_Mover, ...]] = {
     ),
     "compute": (rebuilding.rebuilt,),
 }
-#: A loss is worth a word if it is this much of its tensor's time, and of the kernel's.
-_OF_THE_TENSOR, _OF_THE_KERNEL = 0.15, 0.02
+#: A loss is worth a word if it is this much of its tensor's time, and of the largest loss.
+_OF_THE_TENSOR, _OF_THE_LARGEST = 0.15, 0.04
 _MOST_ADVICE = 12
 #: The model cannot vouch for a fix that saves less than this much of its tensor's time.
 _LEAST_SAVED, _CLEARLY = 0.13, 1.05
@@ -92,10 +92,10 @@ class _Adviser:
         if idle := idle_cores(model, self._losses):
             found.append(idle)
         found.sort(key=lambda pair: -pair[1].seconds)
-        large = [pair for pair in found if pair[1].seconds >= _OF_THE_KERNEL * model.seconds]
-        if model.seconds < 4 * CALL_SECONDS:
+        if not found or model.seconds < 4 * CALL_SECONDS:
             return []
-        return [self._worded(*pair) for pair in large[:_MOST_ADVICE] or found[:1]]
+        least = _OF_THE_LARGEST * found[0][1].seconds
+        return [self._worded(*pair) for pair in found[:_MOST_ADVICE] if pair[1].seconds >= least]
 
     @cached_property
     def _losses(self) -> dict[Nest, list[Cost]]:

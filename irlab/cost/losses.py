@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -64,19 +65,20 @@ def _in_the_core(timed: NestTime, seconds: float) -> Iterator[Cost]:
 
 def idle_cores(model: Model, found: Mapping[Nest, list[Cost]]) -> tuple[Nest, Cost] | None:
     """What threads would save of the time that is left once the other losses are gone."""
-    cores, left = model.machine.cores, dict[Nest, float]()
+    cores, serial = model.machine.cores, []
+    left: dict[Nest, float] = defaultdict(float)
     for timed in (x for x in model.nests if x.threads < 0.6 * cores):
         lost = sum(x.seconds for x in found[timed.nest] if x.kind != "compute")
         kept = max(timed.seconds - lost, timed.seconds / 8)
-        left[timed.nest] = kept * (1 - timed.threads / cores)
-    if not left or sum(model.time_of(x).seconds for x in left) < _WORTH_THREADS:
+        left[model.plan.outermost(timed.nest)] += kept * (1 - timed.threads / cores)
+        serial.append(timed.seconds)
+    if sum(serial) < _WORTH_THREADS:
         return None
     nest = max(left, key=left.__getitem__)
     threads = model.time_of(nest).threads
-    nest = model.plan.outermost(nest)
-    cause = "has no parallel loop" if threads == 1 else "has too short a parallel loop"
+    cause = "has no loop that threads share" if threads == 1 else "has too short a parallel loop"
     chain = (f"{nest.name} {cause}, so it keeps {threads:.2g} of the {cores} cores busy.",)
-    return nest, Cost("one_thread", sum(left.values()), chain)
+    return nest, Cost("one_thread", left[nest], chain)
 
 
 def recomputation(loops: Loops) -> float:
