@@ -226,7 +226,66 @@ def channels_to_last() -> Args:
     return [X, ops.transpose(X, (1, 2, 0))]
 
 
-#: Those that other compilers are timed on too, and others.
+def grouped_conv() -> Args:
+    X, W = inputs(X=(32, 34, 34), W=(48, 8, 3, 3))
+
+    def term(f: te.Axis, y: te.Axis, x: te.Axis, c: te.Axis, r: te.Axis, t: te.Axis) -> te.Expr:
+        return X[f // 12 * 8 + c, y + r, x + t] * W[f, c, r, t]
+
+    return [X, W, fold(te.sum, (48, 32, 32), [8, 3, 3], term, "Y")]
+
+
+def log_sum_exp() -> Args:
+    (X,) = inputs(X=(700, 384))
+    top = fold(te.max, (384,), [700], lambda j, i: X[i, j], "top")
+    total = fold(te.sum, (384,), [700], lambda j, i: te.exp(X[i, j] - top[j]), "total")
+    return [X, te.compute((384,), lambda j: te.log(total[j]) + top[j], "Y")]
+
+
+def gradient_size() -> Args:
+    (X,) = inputs(X=(722, 1282))
+    shape = 720, 1280
+    H = te.compute((722, 1280), lambda y, x: X[y, x + 2] - X[y, x], "H")
+    V = te.compute((720, 1282), lambda y, x: X[y + 2, x] - X[y, x], "V")
+    U = te.compute(shape, lambda y, x: H[y, x] + 2 * H[y + 1, x] + H[y + 2, x], "U")
+    W = te.compute(shape, lambda y, x: V[y, x] + 2 * V[y, x + 1] + V[y, x + 2], "W")
+    return [X, te.compute(shape, lambda y, x: te.sqrt(U[y, x] ** 2 + W[y, x] ** 2), "G")]
+
+
+def two_layers() -> Args:
+    X, A, B = inputs(X=(64, 200), A=(200, 320), B=(320, 72))
+    H = fold(te.sum, (64, 320), [200], lambda i, j, k: X[i, k] * A[k, j], "H")
+    T = te.compute(H.shape, lambda i, j: te.tanh(H[i, j]), "T")
+    return [X, A, B, fold(te.sum, (64, 72), [320], lambda i, j, k: T[i, k] * B[k, j], "Y")]
+
+
+def shortest_paths() -> Args:
+    (D,) = inputs("int32", D=(180, 180))
+    return [D, fold(te.min, D.shape, [180], lambda i, j, k: D[i, k] + D[k, j], "P")]
+
+
+def average_pool() -> Args:
+    (X,) = inputs(X=(96, 96, 80))
+    Y = fold(te.sum, (48, 48, 80), [2, 2], lambda y, x, c, r, t: X[2 * y + r, 2 * x + t, c], "S")
+    return [X, te.compute(Y.shape, lambda y, x, c: Y[y, x, c] * 0.25, "Y")]
+
+
+def wave_float64() -> Args:
+    U, P = inputs("float64", U=(602, 802), P=(600, 800))
+
+    def later(y: te.Axis, x: te.Axis) -> te.Expr:
+        around = U[y, x + 1] + U[y + 2, x + 1] + U[y + 1, x] + U[y + 1, x + 2]
+        return 1.6 * U[y + 1, x + 1] + 0.1 * around - P[y, x]
+
+    return [U, P, te.compute(P.shape, later, "N")]
+
+
+def bilinear_form() -> Args:
+    X, A, Y = inputs(X=(900,), A=(900, 1100), Y=(1100,))
+    V = fold(te.sum, (900,), [1100], lambda i, j: A[i, j] * Y[j], "V")
+    return [X, A, Y, fold(te.sum, (1,), [900], lambda n, i: X[i] * V[i], "S")]
+
+
 SUITE = (
     *(dense_relu, batch_matmul, matvec_transposed, conv_nchw, depthwise, max_pool),
     *(row_softmax, layer_norm, attention, harris, jacobi_3d, potential),
@@ -234,4 +293,9 @@ SUITE = (
 OTHERS = (
     *(int8_matmul, gram_float64, fir_filter, nearest_centre, rgb_sharpen),
     *(gelu_layer, column_variance, separable_blur, symmetrize, channels_to_last),
+)
+#: These test the model on what it has not seen. Do not adjust it by their results.
+HELD_OUT = (
+    *(grouped_conv, log_sum_exp, gradient_size, two_layers),
+    *(shortest_paths, average_pool, wave_float64, bilinear_form),
 )

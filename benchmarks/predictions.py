@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from computations import OTHERS, SUITE
+from computations import HELD_OUT, OTHERS, SUITE
 from matplotlib.figure import Figure
 from random_schedules import random_schedule
 from workloads import aligned
@@ -120,7 +120,8 @@ def main() -> None:
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.schedules)
     irlab.machine()
-    sets = {"Unscheduled suite": bare(SUITE), "Gallery": of_the_gallery(), "Others": bare(OTHERS)}
+    sets = {"Suite": bare(SUITE), "Gallery": of_the_gallery(), "Others": bare(OTHERS)}
+    sets["Held out"] = bare(HELD_OUT)
     groups = {label: [x for c in each for x in points(c, seeds)] for label, each in sets.items()}
     print("| Computations | Schedules | Pairs in the right order | Within 2x | One estimate |")
     print("|---|---:|---:|---:|---:|")

@@ -6,6 +6,7 @@ import irlab
 from irlab import te
 
 FACTORS = (2, 3, 4, 4, 6, 8, 8, 16, 16, 32, 64, 128)
+TAILS = (*["auto"] * 12, "guard", "mask", "peel", "shift")
 MOST_COPIES = 32
 
 
@@ -40,6 +41,9 @@ def schedule_tensor(
         schedule_loops(s[tensor], care, rng)
         s[cache].compute_at(s[tensor], rng.choice(s[tensor].leaf_iter_vars[:3]))
         tensor = cache
+    elif tensor.op.reduce_axis and rng.random() < 0.1:
+        slots = s[tensor].split(tensor.op.reduce_axis[-1], factor=rng.choice(FACTORS))[1]
+        tensor = s.rfactor(tensor, slots, len(tensor.shape))
     if tensor.op.reduce_axis and rng.random() < 0.15:
         copy = s.cache_read(rng.choice(s[tensor].op.input_tensors), "local", [tensor])
         schedule_loops(s[copy], care, rng)
@@ -50,14 +54,17 @@ def schedule_tensor(
 
 
 def schedule_loops(stage: te.Stage, care: float, rng: random.Random) -> None:
-    """Split some axes, order the loops, then vectorize and unroll some of the inner ones."""
-    roots, lanes = stage.leaf_iter_vars, irlab.get_target().lanes()
-    last = roots[max(len(stage.op.axis) - 1, 0)]
+    """Fuse or split some axes, order the loops, then say how some of them run."""
+    spatial, lanes = list(stage.op.axis), irlab.get_target().lanes()
+    if len(spatial) > 1 and rng.random() < 0.12:
+        spatial[-2:] = [stage.fuse(*spatial[-2:])]
+    roots = stage.leaf_iter_vars
+    last, tail = roots[max(len(spatial) - 1, 0)], rng.choice(TAILS)
     along = None if rng.random() > care else last if rng.random() < 0.65 else rng.choice(roots)
     outer, inner, extents, lane = [], [], {}, None
     for axis in roots:
         if axis is along:
-            rest, lane = stage.split(axis, factor=lanes * rng.choice([1, 2, 2, 4, 8]) // 2)
+            rest, lane = stage.split(axis, lanes * rng.choice([1, 2, 2, 4, 8]) // 2, tail=tail)
         elif rng.random() < 0.35:
             rest, piece = stage.split(axis, factor=(factor := rng.choice(FACTORS)))
             inner.append(piece)
@@ -72,6 +79,8 @@ def schedule_loops(stage: te.Stage, care: float, rng: random.Random) -> None:
         stage.reorder(*order)
     if lane is not None:
         stage.vectorize(lane)
+    if rng.random() < 0.1:
+        stage.parallel(outer[0])
     copies = 1
     for piece in reversed(inner):
         if (copies := copies * extents[piece.name]) > MOST_COPIES or rng.random() > 0.65:

@@ -45,6 +45,10 @@ _MOVERS: dict[str, tuple[_Mover, ...]] = {
     ),
     "compute": (rebuilding.rebuilt,),
 }
+_PRICES = {
+    **dict.fromkeys(("compute", "memory"), "That takes"),
+    "one_thread": "Even with all else put right, that costs",
+}
 #: A loss is worth a word if it is this much of its tensor's time, and of the largest loss.
 _OF_THE_TENSOR, _OF_THE_LARGEST = 0.15, 0.04
 _MOST_ADVICE = 12
@@ -103,9 +107,9 @@ class _Adviser:
 
     def _worded(self, nest: Nest, loss: Cost) -> Advice:
         seconds = min(loss.seconds, self.draft.seconds)
-        verb = "takes" if loss.kind in ("compute", "memory") else "costs"
+        opening = _PRICES.get(loss.kind, "That costs")
         price = (
-            f"That {verb} about {format_seconds(seconds)} of the kernel's "
+            f"{opening} about {format_seconds(seconds)} of the kernel's "
             f"{format_seconds(self.draft.seconds)}."
         )
         step = nest.stage.placement if loss.kind == "recomputed" else None

@@ -68,7 +68,7 @@ def typical_machine(target: Target) -> Machine:
     """Round figures for a recent laptop with this instruction set: two vector units at 3 GHz."""
     clock, vector = 3e9, target.vector_bytes
     return Machine(
-        description=f"A typical {target} machine",
+        description=f"A typical machine for {target}",
         is_measured=False,
         cores=4,
         vector_bytes=vector,

@@ -72,7 +72,7 @@ def test_an_expert_is_told_only_of_idle_cores():
 
 
 def test_a_large_product_is_blocked_packed_and_shared_among_cores():
-    s, args = kernels.product(1024, 1024, 1024)
+    s, args = kernels.product(1000, 1000, 1000)
     titles, s = clicked(s, args)
     assert "for registers" in titles[0] and "pack B" in titles[0]
     assert "among the 4 cores" in titles[-1]

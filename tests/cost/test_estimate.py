@@ -122,7 +122,7 @@ def test_symbolic_sizes_are_given_or_assumed():
 
 
 def test_another_target_gets_a_typical_machine_and_says_so():
-    assert "A typical arm-neon machine is assumed" in str(
+    assert "A typical machine for arm-neon is assumed" in str(
         irlab.lower(*kernels.total(), target="arm-neon").estimate()
     )
     assert irlab.lower(*kernels.total()).estimate().notes == ()
