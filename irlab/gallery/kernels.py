@@ -12,6 +12,7 @@ from irlab.targets import Target, get_target
 
 _FLOATS_PER_LINE = 16
 _FLOATS_PAST_THE_CACHES = 1 << 22
+_STREAMS, _FLOATS_PER_STREAM = 8, 4096
 
 
 def _sizes(symbolic: bool, **sizes: int) -> list[Any]:
@@ -61,10 +62,10 @@ def vector_sum(n: int = 1 << 14, target: str | Target = "host") -> Example:
     if n < _FLOATS_PAST_THE_CACHES:
         _vectorize(s[S], k, 8 * lanes)
     else:  # memory is the limit, and it serves several streams faster than one
-        # Vectors as wide as a cache line want fewer streams, and shorter steps along each.
-        streams, vectors = (2, 2) if lanes >= _FLOATS_PER_LINE else (4, 4)
-        stream, within = s[S].split(k, nparts=streams)
-        s[S].reorder(_vectorize(s[S], within, vectors * lanes), stream)
+        # As a BLAS reads a matrix: a cache line from each of some neighbouring rows in turn.
+        _, block = s[S].split(k, factor=_STREAMS * _FLOATS_PER_STREAM)
+        stream, within = s[S].split(block, factor=_FLOATS_PER_STREAM)
+        s[S].reorder(_vectorize(s[S], within, _FLOATS_PER_LINE), stream)
         s[S].unroll(stream)
     return Example(s, [A, S], normal((n,)))
 
