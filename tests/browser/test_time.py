@@ -1,10 +1,11 @@
-"""What only a browser shows of the pictures of time: the cache film as it plays."""
+"""What only a browser shows of the pictures of time: the film as it plays, and the Time tab."""
 
 import json
 
 from playwright.sync_api import expect
 
-from tests.browser.lab import click
+from tests.browser.lab import click, set_theme, settle
+from tests.browser.test_feel import LEAST_CONTRAST
 
 TRANSPOSE = """
 A = te.placeholder((256, 256), name="A")
@@ -50,3 +51,22 @@ def test_the_cache_film_waits_for_a_reader_who_wants_less_motion(page, show):
     expect(place).to_have_value("1152")
     click(widget, "Play")
     expect(place).not_to_have_value("1152")
+
+
+def test_the_bottleneck_leads_to_a_fix_and_the_roofline_leads_back(show, page):
+    widget = show("""
+A, k = te.placeholder((64, 512), name="A"), te.reduce_axis((0, 512), name="k")
+B = te.compute((64,), lambda i: te.sum(A[i, k] * A[i, k], axis=k), name="B")
+irlab.explore(te.create_schedule(B.op), [A, B])""")
+    click(widget, "this machine's floor")
+    fix = widget.locator(".advice .fix").first
+    expect(fix).to_contain_text("faster")
+    for theme in ("Dark", "Light"):
+        set_theme(page, theme)
+        assert widget.evaluate("(x) => x.scrollWidth <= x.clientWidth")
+        assert widget.evaluate(LEAST_CONTRAST) >= 4.5, theme
+    fix.click()
+    settle(widget)
+    expect(widget.locator(".loop-tree")).to_contain_text("vectorized(")
+    widget.locator("circle.kernel:not(.current)").click()
+    expect(widget.get_by_text("No steps yet")).to_be_visible()

@@ -11,7 +11,8 @@ from irlab.render.markup import NOTHING, Markup, button, h, join, prose
 from irlab.render.subject import Subject
 from irlab.render.views import slots
 
-_MOST_SHOWN = 5
+#: In all, and of a kind of remark that a long pipeline has for every tensor.
+_MOST_SHOWN, _MOST_ROUTINE = 5, 2
 
 
 class Finding(NamedTuple):
@@ -55,9 +56,9 @@ def _found(subject: Subject) -> Iterator[Finding]:
         yield Finding(
             "partial", f"{step.tensor.name} is reduced in slots, which are then merged.", "Slots"
         )
-    yield from map(said, of_kind("legalized", "guard"))
+    yield from map(said, of_kind("legalized") + of_kind("guard")[:_MOST_ROUTINE])
     # A window that moves with its loop is what compute_at asked for, and no surprise.
-    yield from (said(n) for n in of_kind("shrunk") if low.remarks[n].step is None)
+    yield from [said(n) for n in of_kind("shrunk") if low.remarks[n].step is None][:_MOST_ROUTINE]
     for stmt in ir.statements(low.function.body):
         if (
             isinstance(stmt, ir.Allocate)

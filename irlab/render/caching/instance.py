@@ -15,6 +15,7 @@ from irlab.analysis.trips import Trips
 from irlab.arith import Facts, simplify
 from irlab.definition.axes import Axis
 from irlab.definition.tensor import ComputeOp, Operation, Tensor, producers_first
+from irlab.driver.samples import size_symbols
 from irlab.errors import Error
 from irlab.ir import build
 from irlab.ir.evaluate import Unknown
@@ -106,7 +107,9 @@ def _corner(subject: Subject, side: int) -> tuple[Operation, ...]:
 def _planned(subject: Subject, state: State) -> LoopPlan:
     real = subject.plan.request
     results = [x for op in state.outputs for x in state.stages[op.outputs[0].key].op.outputs]
-    scalars = [arg for arg in real.args if isinstance(arg, ir.Var)]
+    # A size may have come from the shape of a result, which is now a number.
+    given = [*real.args, *size_symbols(subject.signature)]
+    scalars = dict.fromkeys(arg for arg in given if isinstance(arg, ir.Var))
     request = Request(state, [*state.inputs, *results, *scalars], {}, real.target, checked=False)
     if isinstance(planned := plan(request), Refusal):
         raise Error(f"This schedule has no small instance. {planned.error.problem}")

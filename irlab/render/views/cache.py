@@ -56,7 +56,7 @@ def picture(subject: Subject, controls: Controls) -> Markup:
     key = drawing.legend(
         held="in the cache",
         once="fetched once",
-        often="fetched again: darker is more",
+        often="fetched again, and again",
         **({"hit": "hit", "miss": "miss"} if controls.live else {}),
     )
     rows = [(title, *(f"{n:,}" for n in film.misses.values())) for title, film in runs.items()]
@@ -107,7 +107,7 @@ def _run(title: str, film: Film, capacity: int, length: int, is_live: bool) -> M
     missed, count = lru.misses(fates), len(fates)
     total = h("b.total", f"{missed:,} {'miss' if missed == 1 else 'misses'}")
     cut_short = film.is_cut_short and "the first "
-    caption = h("b", title), ": ", total, " in ", cut_short, f"{count:,} accesses"
+    caption = h("b", title), ": ", total, h("div.muted", " in ", cut_short, f"{count:,} accesses")
     stores = [int(access.is_store) for access in film.accesses]
     return h(
         "figure.run",
