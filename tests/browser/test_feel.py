@@ -23,7 +23,8 @@ LEAST_CONTRAST = """(root) => {
       .map((x) => (x <= 0.04045 ? x / 12.92 : ((x + 0.055) / 1.055) ** 2.4));
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
-  const ratios = [...root.querySelectorAll('.line span, .tag, .muted, .value, [role=tab], .cell, .gain')]
+  const texts = '.line span, .tag, .muted, .value, [role=tab], .cell, .gain';
+  const ratios = [...root.querySelectorAll(texts)]
     .map((element) => {
       const behind = [];
       for (let x = element; x; x = x.parentElement) {

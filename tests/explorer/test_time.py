@@ -94,7 +94,8 @@ def test_the_time_tab_has_the_estimates_figures_and_their_reasons():
     assert shares[4] == pytest.approx(product.seconds / found.seconds, abs=0.001)
     loops = [result.loops[0], *product.loops, result.loops[1]]
     sizes = [cell.contents[0] for cell in user.page.select(".fits")]
-    assert sizes == [format_bytes(loop.working_set) for loop in loops]
+    assert sizes[0] == format_bytes((3 * 64 * 64 + 64) * 4)  # a call: X, W, Y and a row of P
+    assert sizes[1:] == [format_bytes(loop.working_set) for loop in loops]
     user.click("bounds")
     listed = {
         token for line in user.page.select(".line[data-of]") for token in line["data-of"].split()
@@ -251,6 +252,7 @@ def test_advice_can_be_taken_from_python_but_not_twice():
     w = irlab.explore(*dense()[:2])
     fix, shown_advice = w.advice[0].fixes[0], shown(w.advice[0]).get_text()
     assert f"{fix.title} {gain_tag(fix.gain).striptags()}" in shown_advice
+    assert gain_tag(fix.gain).striptags() in shown(fix).get_text()
     assert format_seconds(w.advice[0].seconds) in shown_advice
     w.apply(fix)
     assert w.result.ok

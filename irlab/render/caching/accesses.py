@@ -15,6 +15,7 @@ from irlab.planning.emit import emit
 from irlab.planning.plan import LoopPlan
 from irlab.recursion import recursive
 from irlab.render.walking import Point
+from irlab.runtime.cancellation import raise_if_cancelled
 
 #: A schedule that recomputes can make any number, and the picture stops after this many.
 MOST_ACCESSES = 30_000
@@ -56,6 +57,7 @@ def _run(body: ir.Body, known: dict[Any, Any], made: list[Access]) -> None:
             case ir.Store(buffer, indices):
                 made += _elements(buffer, indices, known, is_store=True)
             case ir.For(var, start, stop, inner):
+                raise_if_cancelled()
                 for count in range(evaluate(start, known), evaluate(stop, known)):
                     if len(made) >= MOST_ACCESSES:
                         return

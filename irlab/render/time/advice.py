@@ -77,7 +77,8 @@ def _live(
     key = prediction.key(subject, "first with fixes")
     fixable = controls.detail(subject, key, first_with_fixes, can_wait=True)
     shown = advice[: max(_MOST_AT_FIRST, (fixable or 0) + 1)]
-    shown = advice if controls.settings.get("advice/all") else shown
+    if controls.settings.get("advice/all") or len(shown) + 1 == len(advice):
+        shown = advice
     rest = len(advice) - len(shown)
     return join(
         (card(*pair) for pair in enumerate(shown)),

@@ -12,7 +12,7 @@ from irlab.recursion import recursive
 from irlab.render.controls import note
 from irlab.render.highlight import highlight
 from irlab.render.links import identity_token
-from irlab.render.markup import Markup, h, join, plural
+from irlab.render.markup import NOTHING, Markup, h, join, plural
 from irlab.render.words import percent
 
 #: A longer tree leaves out its cheapest nests.
@@ -29,7 +29,7 @@ def loop_tree(found: Estimate) -> Markup:
     ]
     head = h("span", "loop"), h("span", "time"), h("span.ticks", ticks), h("span", "working set")
     return join(
-        h("div.loop-tree", h("div.loop.muted", head), _rows(found, None, 0, shown)),
+        h("div.loop-tree", h("div.loop.muted", head), _call(found), _rows(found, None, 0, shown)),
         rest > 0 and note(f"The loops of {plural(rest, 'cheaper tensor')} are left out."),
         note(
             "A loop's time includes all that is inside it. Its working set is the cache lines that "
@@ -59,32 +59,37 @@ def _rows(found: Estimate, at: Level | None, depth: int, shown: set[Nest]) -> li
                 rows += _rows(found, level, inner, shown)
             verb = "update" if nest.stage.op.fold else "store"
             formula = h("span.muted", f"{verb} "), h("b", quoted(nest.name))
-            rows.append(_row(formula, inner, tensor.seconds / found.seconds, (nest.name, verb)))
+            token = identity_token((nest.name, verb))
+            rows.append(_row(formula, inner, tensor.seconds / found.seconds, NOTHING, token))
     return rows
 
 
 def _loop(found: Estimate, level: Level, loop: LoopTime, depth: int) -> Markup:
-    machine, size = found.machine, loop.working_set
     trips = math.ceil(round(loop.trips, 3))  # a partial tile counts as a part of a trip
     code = highlight(f"for {quoted(loop.name)} in {level.loop.kind.value}({trips})")
+    size = _working_set(loop.working_set, found.machine)
+    return _row(code, depth, loop.seconds / found.seconds, size, identity_token(loop.identity))
+
+
+def _call(found: Estimate) -> Markup:
+    """The loop around all the others is the caller's. One tensor reaches the next through it."""
+    model = found._model
+    size = model.reuses.working_set(model.nests[0].loops, 0) if model.nests else 0
+    return _row(h("span.muted", "each call"), 0, 1, _working_set(size, found.machine))
+
+
+def _working_set(size: float, machine: Machine) -> Markup:
     holder = sum(size > cache for cache in machine.usable_caches)
     marks = [h("i", style=f"left:{_across(x, machine):.1%}") for x in machine.usable_caches]
-    bar = h("span.set", h("span", style=f"width:{_across(size, machine):.1%}"), marks)
-    text = h("span.fits", format_bytes(size), h("span.muted", machine.levels[holder]))
-    return _row(code, depth, loop.seconds / found.seconds, loop.identity, bar, text)
-
-
-def _row(
-    code: object, depth: int, share: float, identity: tuple[str, str], *more: Markup
-) -> Markup:
-    return h(
-        "div.loop",
-        h("code", code, style=f"text-indent:{2 * depth}ch"),
-        h("span.cost", percent(share)),
-        more,
-        style=f"--share:{share:.3f}",
-        data_is=identity_token(identity),
+    return join(
+        h("span.set", h("span", style=f"width:{_across(size, machine):.1%}"), marks),
+        h("span.fits", format_bytes(size), h("span.muted", machine.levels[holder])),
     )
+
+
+def _row(code: object, depth: int, share: float, size: Markup, token: str | None = None) -> Markup:
+    cells = h("code", code, style=f"text-indent:{2 * depth}ch"), h("span.cost", percent(share))
+    return h("div.loop", cells, size, style=f"--share:{share:.3f}", data_is=token)
 
 
 def _across(size: float, machine: Machine) -> float:
