@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import random
+import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from irlab.threads import OwnThread
 
@@ -31,13 +33,16 @@ class Sampler:
         self._variable = ctypes.c_int32.from_address(address)
         self._switch = None if switch is None else ctypes.c_int32.from_address(switch)
         self._random = random.Random()
-        self._looks = 0
+        self._looks = self._last_reading = 0
+        self._clock: Callable[[], int] = time.perf_counter_ns
         # Each look takes some microseconds from whichever thread has to make way.
         self._pause = _PAUSE * (3 if shares_a_core and switch is None else 1)
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, may_block: bool) -> Iterator[None]:
+        """Sample meanwhile. Unless the kernel `may_block`, its time off the CPU does not count."""
         is_over = threading.Event()
+        self._clock = time.perf_counter_ns if may_block else _cpu_clock()
 
         def watch() -> None:
             while not is_over.is_set():
@@ -57,8 +62,11 @@ class Sampler:
     def _look(self, samples: int = 1) -> None:
         # A steady beat could fall in step with a loop, and always see the same part of it.
         time.sleep(self._pause * self._random.uniform(0.5, 1.5))
+        value, before, self._last_reading = self._variable.value, self._last_reading, self._clock()
+        if self._last_reading == before:
+            return  # another program has its core, and this place has been counted already
         self._looks += 1
-        self.counts[self._variable.value] += 1
+        self.counts[value] += 1
         for _ in range(samples - 1):
             # Reading takes the line from the kernel's cache, so let it recover.
             later = time.perf_counter() + _GAP
@@ -72,3 +80,12 @@ class Sampler:
             self._look(_BURST)
         switch.value = 0
         time.sleep(_PAUSE * _LOOKS_PER_SPELL)
+
+
+def _cpu_clock() -> Callable[[], int]:
+    """A clock that stands still while this thread is not running; failing that, an ordinary one."""
+    if sys.platform == "linux":
+        clock = partial(time.clock_gettime_ns, time.pthread_getcpuclockid(threading.get_ident()))
+        if len({clock() for _ in range(4)}) == 4:  # in some sandboxes it ticks only now and then
+            return clock
+    return time.perf_counter_ns

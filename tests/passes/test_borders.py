@@ -110,12 +110,12 @@ SCHEDULES += [unrolled, padded_in_wide_tiles]
 
 
 def plain_share(lowering, *inputs):
-    """Of the vector loads from A that a call makes, the share that are contiguous and unmasked."""
+    """Of the vector loads from A that a call makes, the share that are one unmasked run."""
     function, counts = lowering.function, Counter()
     by_statement = {}
     for access in list_accesses(function):
         if access.buffer == "A" and access.lanes > 1:
-            is_plain = access.pattern == "contiguous" and not access.masked
+            is_plain = (access.pattern == "contiguous" or access.shuffled) and not access.masked
             by_statement.setdefault(access.statement, []).append(is_plain)
 
     def run(body, values):
@@ -208,6 +208,26 @@ def test_borders_that_are_left_out_of_the_sum(way):
     inside = [x for x in kernel.lowering.accesses if x.statement in ir.statements(steady.body)]
     assert {(x.pattern, x.masked) for x in inside} == {("contiguous", False)}
     np.testing.assert_array_equal(kernel(a), np.convolve(a, [1, 1, 1])[1:-1])
+
+
+def test_a_clamped_upsampling_loads_runs():
+    A = te.placeholder((200,), "int32", name="A")
+    B = te.compute((400,), lambda i: A[te.max(i // 2 - 1, 0)] + A[te.min(i // 2 + 1, 199)])
+    kernel, (a,) = irlab.build(vectorized(B), [A, B]), image(1, 200)
+    assert plain_share(kernel.lowering, a) > 0.9
+    p = np.pad(a, 1, "edge")
+    np.testing.assert_array_equal(kernel(a), (p[:-2] + p[2:]).repeat(2))
+
+
+def test_fused_channels_of_an_image_of_any_size():
+    h, w = te.size_var("h"), te.size_var("w")
+    A = te.placeholder((h, w, 3), "int32", name="A")
+    B = te.compute(A.shape, lambda y, x, c: A[y, te.max(x - 1, 0), c] * 2, name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(s[B].fuse(*B.op.axis[1:]), factor=LANES)[1])
+    kernel, a = irlab.build(s, [A, B]), image(2, 300).reshape(2, 100, 3)
+    assert plain_share(kernel.lowering, a) > 0.9
+    np.testing.assert_array_equal(kernel(a), np.concatenate([a[:, :1], a[:, :-1]], 1) * 2)
 
 
 def test_a_cropped_view_still_has_a_plain_interior():

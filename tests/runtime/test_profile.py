@@ -1,7 +1,10 @@
 """`kernel.profile`. Shares are measured, so the tests ask only what a busy machine cannot upset."""
 
 import _thread
+import ctypes
+import sys
 import threading
+import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -15,6 +18,7 @@ from irlab.backends.cpu.compile import optimized_module
 from irlab.backends.cpu.kernel import emit_kernel
 from irlab.backends.cpu.loader import profiler
 from irlab.backends.cpu.marks import Marks, Place
+from irlab.runtime import sampling
 from tests.backends.cpu.test_hot_loops import innermost_loops
 
 
@@ -161,3 +165,16 @@ def test_mistakes_are_explained():
         pipeline(light, light, "root", target="wasm-simd").profile(values())
     with pytest.raises(irlab.TargetError, match="cannot be profiled"):
         gallery.add_one().build(target="spirv").profile(values(1))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a clock for another thread")
+def test_a_thread_that_is_not_running_is_sampled_only_if_it_may_block():
+    variable, found = ctypes.c_int32(7), []
+    for may_block in (False, True):
+        sampler = sampling.Sampler(ctypes.addressof(variable), None, shares_a_core=False)
+        with sampler.running(may_block):
+            time.sleep(0.2)
+        found.append(sampler.counts[7])
+    if sampling._cpu_clock() is time.perf_counter_ns:
+        pytest.skip("this system's clock is too coarse")
+    assert found[0] < 10 < found[1]

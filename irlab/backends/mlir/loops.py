@@ -44,7 +44,9 @@ def memref_type(buffer: ir.Buffer) -> str:
     """The type of an array parameter."""
     strides = ", ".join("?" if x is build.ZERO else static(x) for x in buffer.element_strides)
     layout = "" if _is_compact(buffer) else f", strided<[{strides}], offset: ?>"
-    return f"memref<{shape_text(buffer.extents)}{type_text(_stored(buffer.type))}{layout}>"
+    # An array that is to be stretched has extent 1 there, whatever was declared.
+    shape = "?x" * len(buffer.extents) if buffer.broadcast else shape_text(buffer.extents)
+    return f"memref<{shape}{type_text(_stored(buffer.type))}{layout}>"
 
 
 class _FunctionWriter(ValueWriter):

@@ -33,6 +33,7 @@ from irlab.passes.cleanup import cleaned
 from irlab.recursion import recursive
 
 _TYPICAL_SIZE = 4096
+_CLAMPS = ("min", "max")
 #: A test is a border if it fails for at most this many vectors, or for a third of the way.
 _WIDEST_BORDER = 2
 #: An index with a larger part than this, or an interior with more sides, is no stencil's.
@@ -93,7 +94,7 @@ class Borders:
 
 
 def _count_irregular(loop: ir.For) -> int:
-    """How many indices are no ramps, and how many choices mask an access, in a vector loop."""
+    """How many indices are no ramps, and how many choices differ by lane, in a vector loop."""
     indices: list[Expr] = []
     choices: list[Expr] = []
     for stmt in statements(loop.body):
@@ -106,9 +107,12 @@ def _count_irregular(loop: ir.For) -> int:
                 indices += expr.indices
             elif isinstance(expr, ir.Select):
                 choices.append(expr.cond)
-    moving = (linear(x) for x in indices if loop.var in x.uses and x.type == INDEX)
-    gathers = sum(form.split(loop.var) is None for form in moving)
-    return gathers + sum(loop.var in choice.uses for choice in choices)
+    moving = (x for x in indices if loop.var in x.uses and x.type == INDEX)
+    gathers = [index for index in moving if linear(index).split(loop.var) is None]
+    # Without its clamp, `max(x // 2 - 1, 0)` is still no ramp, but it is one load and a shuffle.
+    parts = subexpressions(*(index for index in gathers if not index.reads))
+    choices += [x for x in parts if isinstance(x, ir.Select) or getattr(x, "op", "") in _CLAMPS]
+    return len(gathers) + sum(loop.var in choice.uses for choice in choices)
 
 
 #: The range of the lane, and of each variable that is bound inside the vector loop.

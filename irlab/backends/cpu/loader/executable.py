@@ -46,6 +46,8 @@ class Executable:
         compiled, self._can_serve = (function, TRUE) if whole else usual_version(function)
         source = emit_kernel(compiled, target, externs, marks=marks)
         self._failures = source.failures
+        #: Whether it runs any of the user's outside code.
+        self.calls_out = bool(source.externs.libraries or source.externs.foreign)
         # A mark is a variable of the library, so no two profiles may share one.
         self._library = jit.load(source) if marks else _load(source)
         self._address = self._library.address(source.entry)

@@ -36,7 +36,7 @@ class _Build:
         self.times: list[float] = []
 
     def take_turn(self) -> None:
-        with self.sampler.running():
+        with self.sampler.running(may_block=self.executable.calls_out):
             self.times.append(measure(self.run, _TURN).min)
 
     @property
