@@ -28,15 +28,15 @@ class Sampler:
     It is then very slow, so the switch is on only for short spells.
     """
 
-    def __init__(self, address: int, switch: int | None, shares_a_core: bool) -> None:
+    def __init__(self, address: int, switch: int | None, uses_every_core: bool) -> None:
         self.counts: Counter[int] = Counter()
         self._variable = ctypes.c_int32.from_address(address)
         self._switch = None if switch is None else ctypes.c_int32.from_address(switch)
         self._random = random.Random()
         self._looks = self._last_reading = 0
         self._clock: Callable[[], int] = time.perf_counter_ns
-        # Each look takes some microseconds from whichever thread has to make way.
-        self._pause = _PAUSE * (3 if shares_a_core and switch is None else 1)
+        # A look takes up to some tens of microseconds from any thread that has to make way.
+        self._pause = _PAUSE * (1 if switch else 5 if uses_every_core else 2.5)
 
     @contextmanager
     def running(self, may_block: bool) -> Iterator[None]:

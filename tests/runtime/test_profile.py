@@ -171,7 +171,7 @@ def test_mistakes_are_explained():
 def test_a_thread_that_is_not_running_is_sampled_only_if_it_may_block():
     variable, found = ctypes.c_int32(7), []
     for may_block in (False, True):
-        sampler = sampling.Sampler(ctypes.addressof(variable), None, shares_a_core=False)
+        sampler = sampling.Sampler(ctypes.addressof(variable), None, uses_every_core=False)
         with sampler.running(may_block):
             time.sleep(0.2)
         found.append(sampler.counts[7])

@@ -24,10 +24,10 @@ from irlab.ir.visit import bodies, statements
 from irlab.passes.memory.places import has_threads
 from irlab.recursion import recursive
 
-#: The variable that holds the mark, and the mark for being outside the kernel's body.
-MARK, OUTSIDE = "irlab.mark", 0
-#: The switch lies this many bytes after the mark, on a cache line of its own.
-SWITCH_OFFSET = 64
+#: A page of memory that starts with the switch, and the mark for being outside the kernel's body.
+PAGE, OUTSIDE = "irlab.marks", 0
+#: A load may wait for a store at the same place in any page, and rows tend to start pages.
+MARK_OFFSET = 4096 - 64
 _CALLER = "irlab.caller"
 #: With this much work for each mark, a loop hardly notices them, and its tensors hardly overlap.
 _WORK_PER_MARK = 512
@@ -118,14 +118,15 @@ class Marker:
 
     def __init__(self, marks: Marks, code: Code) -> None:
         self.marks, self.code = marks, code
-        self._variable = Value(code, f"@{MARK}", ir.POINTER)
+        address = f"getelementptr (i8, ptr @{PAGE}, i64 {MARK_OFFSET})"
+        self._variable = Value(code, address, ir.POINTER)
 
     def begin_call(self) -> str:
         """Note which thread is the caller. Returns what the module has to declare."""
         if self.marks.has_threads:
             self.code.store(self._this_thread(), Value(self.code, f"@{_CALLER}", ir.POINTER))
         type, name = _thread_function(self.code)
-        return f"""@{MARK} = dso_local global [32 x i32] zeroinitializer, align 64
+        return f"""@{PAGE} = dso_local global [4096 x i8] zeroinitializer, align 4096
             @{_CALLER} = internal global i64 0
             declare {spell(type)} @{name}()"""
 
@@ -142,9 +143,8 @@ class Marker:
         if stmt not in self.marks.handed_over:
             self.store(number)
             return
-        code, mark = self.code, Value(self.code, f"@{MARK}", ir.POINTER)
-        switch = code.advance(mark, SWITCH_OFFSET // 4, ir.INT32)
-        is_on = code.emit(ir.INT32, f"load volatile i32, {switch}, align 4").compare("!=", 0)
+        code = self.code
+        is_on = code.emit(ir.INT32, f"load volatile i32, ptr @{PAGE}, align 4").compare("!=", 0)
 
         def wait_and_store() -> None:
             # Otherwise LLVM would put off working these out until after the mark.

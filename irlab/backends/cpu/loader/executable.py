@@ -16,7 +16,7 @@ from irlab.backends.cpu.abi import CallRecord, Status, frame_slots
 from irlab.backends.cpu.kernel import Source, emit_kernel
 from irlab.backends.cpu.loader import callbacks, jit, native
 from irlab.backends.cpu.loader.versions import usual_version
-from irlab.backends.cpu.marks import MARK, Marks
+from irlab.backends.cpu.marks import PAGE, Marks
 from irlab.ir.build import TRUE
 from irlab.ir.values import convert
 from irlab.runtime.arguments import Bound, bind, check_error, element_stride, holds
@@ -64,9 +64,9 @@ class Executable:
             self._launch = partial(callbacks.raising_failures, self._launch)
 
     @property
-    def mark_address(self) -> int:
+    def page_of_marks(self) -> int:
         """Where the code that `repeater` chose stores its marks."""
-        return (self._whole or self)._library.address(MARK)
+        return (self._whole or self)._library.address(PAGE)
 
     def free_memory(self) -> None:
         """Give back what is kept between calls. The next call takes it anew."""

@@ -16,7 +16,7 @@ from irlab.backends.cpu import machine, platform
 from irlab.backends.cpu.abi import KEPT_BLOCKS, PARALLEL_FOR, SCRATCH_FUNCTIONS
 from irlab.backends.cpu.compile import optimized_module
 from irlab.backends.cpu.kernel import Source
-from irlab.backends.cpu.marks import MARK
+from irlab.backends.cpu.marks import PAGE
 from irlab.errors import TargetError
 from irlab.targets import get_target
 from irlab.threads import on_large_stack, once
@@ -62,7 +62,7 @@ def load(source: Source) -> Library:
             imports[name] = _needed_by_extern(name)
     if source.uses_pool:
         imports[PARALLEL_FOR] = _pool().address(PARALLEL_FOR)
-    exports = [source.entry, MARK] if source.has_marks else [source.entry]
+    exports = [source.entry, PAGE] if source.has_marks else [source.entry]
     if source.uses_heap:
         exports.append(KEPT_BLOCKS)
         imports |= {name: _scratch().address(name) for name in SCRATCH_FUNCTIONS}

@@ -9,7 +9,7 @@ from time import perf_counter
 
 from irlab import ir
 from irlab.backends.cpu.loader.executable import Executable
-from irlab.backends.cpu.marks import SWITCH_OFFSET, Marks, Place, tensors_in
+from irlab.backends.cpu.marks import MARK_OFFSET, Marks, Place, tensors_in
 from irlab.runtime.arguments import Bound
 from irlab.runtime.sampling import Sampler
 from irlab.runtime.timing import Measured, Repeater, measure
@@ -30,9 +30,9 @@ class _Build:
     def __init__(self, marks: Marks, compile: Callable[[Marks], Executable], bound: Bound) -> None:
         self.marks, self.executable = marks, compile(marks)
         self.run = self.executable.repeater(bound)
-        mark = self.executable.mark_address
-        switch = mark + SWITCH_OFFSET if marks.detailed else None
-        self.sampler = Sampler(mark, switch, shares_a_core=marks.has_threads)
+        page = self.executable.page_of_marks
+        switch = page if marks.detailed else None
+        self.sampler = Sampler(page + MARK_OFFSET, switch, uses_every_core=marks.has_threads)
         self.times: list[float] = []
 
     def take_turn(self) -> None:
