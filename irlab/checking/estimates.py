@@ -236,9 +236,12 @@ def _float_binary(op: str, a: Estimate, b: Estimate, ulps: float) -> Estimate:
     return Estimate(value, worst(a.error, b.error, sign_in_doubt(either_zero)))
 
 
+_LEAST_ERROR = 5e-324
+
+
 def sign_in_doubt(zeros: Array) -> Array | None:
     """The least error there is, for a zero that may have either sign."""
-    return np.where(zeros, 5e-324, 0.0) if np.any(zeros) else None
+    return np.where(zeros, _LEAST_ERROR, 0.0) if np.any(zeros) else None
 
 
 def _lost_if_fused(x: Array, y: Array, product: Array) -> Array | None:
@@ -286,6 +289,8 @@ def _reach(exact: Array, ends: list[Array], doubt: Array) -> Array:
     """How far from `exact` a function goes between the `ends` of its operands' intervals."""
     same = [(end == exact) | (np.isnan(end) & np.isnan(exact)) for end in ends]
     gaps = [np.where(s, 0.0, np.abs(end - exact)) for s, end in zip(same, ends, strict=True)]
+    turned = reduce(np.logical_or, (np.signbit(end) != np.signbit(exact) for end in ends))
+    gaps.append(np.where(turned & (exact == 0), _LEAST_ERROR, 0.0))
     return np.where(np.isinf(doubt), np.inf, reduce(np.maximum, gaps))
 
 

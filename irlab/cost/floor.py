@@ -16,6 +16,7 @@ from irlab.cost.machine import format_bytes
 from irlab.cost.model import CALL_SECONDS, MEMORY_SHARES, Model
 from irlab.cost.operations import price
 from irlab.definition.tensor import Tensor
+from irlab.errors import Error
 from irlab.ir import Expr
 from irlab.planning.plan import LoopPlan
 from irlab.planning.planner import plan
@@ -23,12 +24,15 @@ from irlab.schedule.state import State
 
 
 def without_schedule(model: Model) -> Model:
-    """The model of the definition as it stands, unless `args` name a tensor that a step makes."""
+    """The model of the definition as it stands. If that has no plan, `model` itself."""
     request = model.plan.request
     state = State.unscheduled(request.state.outputs)
     if any(isinstance(x, Tensor) and state.current(x) is not x for x in request.args):
         return model
-    planned = plan(replace(request, state=state))
+    try:
+        planned = plan(replace(request, state=state))
+    except Error:  # inlining can leave unread an element that it would be an error to compute
+        return model
     return Model(planned, model.machine, model.sizes) if isinstance(planned, LoopPlan) else model
 
 

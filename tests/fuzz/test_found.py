@@ -211,3 +211,21 @@ def test_an_edit_cannot_put_an_intrinsic_in_a_vectorized_loop():
     text = str(irlab.lower(s, [A, B, T]).snapshots["bounds"])
     with pytest.raises(irlab.ParseError, match="intrinsic cannot run in a vectorized loop"):
         irlab.parse(text.replace("j.outer in range", "j.outer in vectorized"))
+
+
+def test_a_zero_of_either_sign_is_still_one_after_rounding():
+    A = te.placeholder((9,), name="A")
+    out = te.compute((9,), lambda i: te.trunc(te.min(A[i], -A[i])) ** -7.0, name="out")
+    result = irlab.check(te.create_schedule(out), [A, out], inputs=[np.float32([0, -0.0, 2] * 3)])
+    assert result.undecided == 6 and result.stage is None
+
+
+def test_a_definition_that_needs_its_schedule_still_has_a_floor():
+    A, ends = te.placeholder((1,), name="A"), te.placeholder((1,), "int32", name="ends")
+    P, k = te.compute((2,), lambda i: A[i] * 2, name="P"), te.reduce_axis((0, ends[0]), name="k")
+    out = te.compute((1,), lambda i: te.sum(P[k], axis=k), name="out")
+    s = te.create_schedule(out)
+    with pytest.raises(irlab.BoundsError):
+        irlab.lower(s, [A, ends, out])
+    s[P].compute_inline()
+    assert irlab.lower(s, [A, ends, out]).estimate().floor > 0

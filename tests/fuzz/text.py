@@ -4,6 +4,7 @@ import re
 import threading
 
 import numpy as np
+import pytest
 
 import irlab
 from irlab import ir
@@ -127,6 +128,10 @@ def _outcome(text, lowering, run):
         found = _result(lambda: kernel(*values), outputs)
         timer.cancel()
     run.require_only_outputs_written()
+    if found is irlab.TargetError:  # the version for unusual layouts is compiled at its first call
+        with pytest.raises(irlab.TargetError):
+            _ = kernel.llvm
+        return "refused"
     unjudged = expected in (TooMuchWork, Fault, OddArgument) or found is MemoryError
     if unjudged or not _is_exact(edited.function):
         return "ran"

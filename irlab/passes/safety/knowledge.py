@@ -9,7 +9,8 @@ from irlab import ir
 from irlab.arith import Facts, simplify
 from irlab.ir import Expr, build
 
-_MOST_ALTERNATIVES = 32
+#: Each proof looks through the alternatives again. Forgetting some only leaves more to be checked.
+_MOST_ALTERNATIVES, _LARGEST_ALTERNATIVE = 32, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,8 @@ class Known:
 
     def assuming(self, cond: Expr) -> Known:
         parts = build.conjuncts(cond)
-        alternatives = (*self.alternatives, *filter(None, map(_sides, parts)))
+        small = (part for part in parts if part.size <= _LARGEST_ALTERNATIVE)
+        alternatives = (*self.alternatives, *filter(None, map(_sides, small)))
         return replace(
             self,
             facts=self.facts.assuming(cond),
