@@ -130,8 +130,7 @@ class Core:
                 instructions += entries * (2 + loop.trips * (2 if loop is self.innermost else 4))
                 if loop.is_ragged or loop.trips > _PREDICTABLE_TRIPS:
                     lost += entries * _MISPREDICTION
-            if loop.is_guarded:
-                instructions += 3 * loops.executions((2 << position) - 1)
+            instructions += 3 * loop.tests * loops.executions((2 << position) - 1)
         return instructions, lost
 
     def totals_inside(self, depth: int) -> float:

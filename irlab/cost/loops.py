@@ -33,8 +33,9 @@ class Loop:
     is_reduction: bool
     extent: int = 1
     trips: float = 1
-    #: Whether a guard is tested in each iteration, and whether data decides when it ends.
-    is_guarded: bool = False
+    #: If a guard is tested in each iteration, how often that is for each one that it lets through.
+    tests: float = 0
+    #: Whether data decides when it ends.
     is_ragged: bool = False
 
     @property
@@ -229,7 +230,8 @@ class Loops:
             return
         vector = self.vector if self.vector in moving else None
         if within.tail in ("guard", "mask"):
-            max(moving, key=self._loops.index).is_guarded = True
+            is_masked = vector is not None and within.tail == "mask"
+            max(moving, key=self._loops.index).tests = 1 if is_masked else covered / live
         if vector and within.tail == "guard":
             vector.kind = LoopKind.SERIAL
         elif vector and abs(self._step(value, vector)) == 1:
