@@ -106,7 +106,7 @@ class Tiler:
         others = [level for level in spatial if self.extents[level] > 1][-_MOST_AXES:]
         shapes: list[tuple[int, tuple[tuple[Level, int], ...]]] = [(n, ()) for n in (2, 4, 8)]
         sizes = [(1, 2), (1, 4), (2, 2), (1, 8), (2, 4), (4, 2), (3, 4), (2, 6), (4, 4), (4, 6)]
-        for count, rows in sizes if has_totals else [*sizes[:3], (1, self.lanes)]:
+        for count, rows in sizes if has_totals else sizes[:3]:
             shapes += [(count, ((level, self._fitted(level, rows)),)) for level in others]
         if vector.axis.is_reduction:
             for rows, columns in ((2, 4), (3, 4), (4, 4)):
@@ -119,6 +119,11 @@ class Tiler:
             totals = count * math.prod(size for _, size in sides)
             if not has_totals or totals + count < self.registers:
                 yield tiling._replace(lanes=self._fitted(vector, count * self.lanes), rows=sides)
+        # A square can be transposed in registers. It is slow if its rows straddle cache lines.
+        side = next((n for n in (self.lanes, 8, 4) if self.extents[vector] % n == 0), self.lanes)
+        for level in () if has_totals else others:
+            if min(self.extents[level], self.extents[vector], self.lanes) >= side:
+                yield tiling._replace(lanes=side, rows=((level, side),))
 
     def _taps(self, tiling: Tiling) -> Iterator[Tiling]:
         if any(x.axis.is_reduction and self.extents[x] <= MOST_TAPS for x in self.levels):

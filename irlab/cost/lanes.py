@@ -49,7 +49,8 @@ def moves_of(stream: Stream, machine: Machine) -> Moves:
     if 1 < abs(step) <= rows if stream.is_store else rows >= lanes and lanes in (4, 8, 16, 32):
         return Moves(whole, whole * math.log2(min(lanes, rows)))
     why = f"{stream.name} is {verb} one lane at a time, since {apart}."
-    return Moves(live, live, live / 4, why)
+    # A store to another line than the last takes twice as long.
+    return Moves(live * (1 + stream.is_store), live, live / 4, why)
 
 
 def lane_step(stream: Stream) -> float | None:

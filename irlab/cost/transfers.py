@@ -14,7 +14,7 @@ from irlab.cost.traffic import Reuse
 #: A core can wait for this many lines at once, and follows this many runs to fetch ahead in them.
 _LINES_IN_FLIGHT, _RUNS_FOLLOWED = 12, 32
 #: Stores are made in order, so fewer of them wait at once.
-_STORES_IN_FLIGHT = 6
+_STORES_IN_FLIGHT = 4
 #: It remembers where this many pages are. Finding another takes a walk through the page tables.
 PAGES_KNOWN = 1536
 #: It starts to fetch ahead after this many bytes of a run.
