@@ -25,11 +25,13 @@ from irlab.targets import Target, get_target
 __all__ = ["Machine", "machine", "machine_for"]
 
 #: Raise this when a probe changes, so that old figures are measured again.
-_METHOD = 2
+_METHOD = 3
 #: No more memory than this is read, since a notebook may have little.
 _MOST_BYTES = 192 << 20
-#: Bytes in more pages than any core remembers the place of.
-_MANY_PAGES = 24 << 20
+#: Bytes in fewer, and in more, pages than any core remembers the place of.
+_FEW_PAGES, _MANY_PAGES = 2 << 20, 24 << 20
+#: One core is taken to get this much of a large cache, or half a small one, however busy it seems.
+_LEAST_SHARE = 16 << 20
 _known: dict[Target, Machine] = {}
 _lock = fork_safe_lock()
 
@@ -101,7 +103,7 @@ def _measured(host: Target, caches: tuple[int, ...]) -> Machine:
     rates = best_rates(probes, seconds=0.4)
     far: dict[Hashable, Probe] = {
         ("in order", len(caches)): loops.streaming(beyond, parts=8),
-        ("at random", len(caches)): loops.chasing(beyond // 2, lambda: None),
+        ("at random", len(caches)): loops.chasing(_FEW_PAGES, lambda: None),
     }
     rates |= best_rates(far, seconds=0.15)
     in_order, at_random = (
@@ -139,8 +141,8 @@ def _never_rising(rates: list[float]) -> tuple[float, ...]:
 def _share_of_cache(loops: Probes, size: int, most: int, cached: float, uncached: float) -> int:
     """The most that reads more like the last cache than like memory. Other cores use it too."""
     while 2 * size <= most:
-        (rate,) = best_rates({size: loops.streaming(2 * size)}, 0.03).values()
+        (rate,) = best_rates({size: loops.streaming(2 * size)}, 0.05).values()
         if rate < math.sqrt(cached * uncached):
             break
         size *= 2
-    return min(size * 3 // 2, most)
+    return max(min(size * 3 // 2, most), min(most // 2, _LEAST_SHARE))
