@@ -66,11 +66,11 @@ class TensorTime:
     """One computed tensor. An inlined one takes no time: its readers do its work.
 
     `costs` are the limits, each with the time that it alone would take. `losses` are what each
-    cause wastes. `traffic` is the bytes that come from each level.
+    cause wastes. `traffic` has the bytes that come from each of the machine's `levels`.
     """
 
     seconds: float
-    traffic: Mapping[str, float]
+    traffic: tuple[float, ...]
     costs: Sequence[Cost] = ()
     losses: Sequence[Cost] = ()
     loops: Sequence[LoopTime] = ()
@@ -94,7 +94,7 @@ class Estimate(Displayed):
     def tensors(self) -> dict[str, TensorTime]:
         """Each computed tensor, by name."""
         model, request = self._model, self._model.plan.request
-        idle = TensorTime(0, dict.fromkeys(self.machine.levels, 0.0))
+        idle = TensorTime(0, (0.0,) * len(self.machine.levels))
         timed, inside = {x.nest.name: x for x in model.nests}, _seconds_inside(model)
         names = (request.names[x] for s in request.state.stages.values() for x in s.op.outputs)
         return {x: _tensor_time(timed[x], model, inside) if x in timed else idle for x in names}
@@ -113,10 +113,10 @@ class Estimate(Displayed):
         return SUMMARIES[self.bottleneck]
 
     @property
-    def traffic(self) -> dict[str, float]:
+    def traffic(self) -> tuple[float, ...]:
         """The bytes that come from each level, for all tensors."""
-        every = self.tensors.values()
-        return {level: sum(x.traffic[level] for x in every) for level in self.machine.levels}
+        every, levels = self.tensors.values(), range(len(self.machine.levels))
+        return tuple(sum(x.traffic[level] for x in every) for level in levels)
 
     @cached_property
     def _definition(self) -> Model:
@@ -210,5 +210,4 @@ def _tensor_time(timed: NestTime, model: Model, inside: Mapping[ir.For, float]) 
         if loop.header not in timed.nest.at.headers
     ]
     costs = sorted(filter(None, [*timed.limits, timed.waiting]), key=lambda cost: -cost.seconds)
-    traffic = dict(zip(levels, [nearest, *beyond], strict=True))
-    return TensorTime(timed.seconds, traffic, costs, losses(timed, model.plan), own)
+    return TensorTime(timed.seconds, (nearest, *beyond), costs, losses(timed, model.plan), own)

@@ -98,6 +98,9 @@ def waiting_cost(name: str, found: list[Transfer], pages: float, machine: Machin
     if _unforeseen_share(stream) > 0.5:
         chain.append("It comes in short pieces, so the core cannot fetch it ahead.")
     seconds = sum(sum(transfer.seconds) for transfer in found)
+    if seconds > 1.2 * worst.seconds[level]:
+        others = sum(sum(transfer.bytes) for transfer in found) - worst.bytes[level]
+        chain.append(f"Its other accesses fetch {format_bytes(others)} more from beyond L1.")
     if (walking := pages * machine.page_seconds) > seconds / 4:
         chain.append(
             f"It also jumps between so many pages that it looks one up {rough(pages)} times."

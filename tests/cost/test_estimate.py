@@ -46,7 +46,7 @@ def test_peak_figures_come_out_as_worked_by_hand():
     assert waits.seconds == pytest.approx(4096 / 16 * machine.add_latency / machine.clock)
     assert "3 cycles" in waits.chain[0] and "one accumulator" in waits.chain[0]
     traffic = lowered(*kernels.copy()).estimate().traffic
-    assert traffic == {"L1": 0, "L2": 0, "L3": 0, "memory": pytest.approx(2 * 4 << 25)}
+    assert traffic == (0, 0, 0, pytest.approx(2 * 4 << 25))
 
 
 def misses_in_an_lru_cache(addresses, size):
@@ -79,7 +79,7 @@ def test_traffic_is_what_a_simulated_cache_sees(order, size):
 
     sizes = (size, 1 << 24, 1 << 26)
     machine = replace(typical_machine(irlab.get_target(TARGET)), caches=sizes, usable_caches=sizes)
-    predicted = estimate(lowered(*schedule)._plan, machine).traffic["L2"]
+    predicted = estimate(lowered(*schedule)._plan, machine).traffic[1]
     simulated = misses_in_an_lru_cache(addresses.tolist(), size)
     assert simulated / 2 <= predicted <= simulated * 2
 

@@ -122,7 +122,7 @@ def test_the_roofline_places_each_kernel_of_the_history():
     dots = user.page.select("circle.kernel")
     for dot, (found, seconds) in zip(dots, runs, strict=True):
         flops = 2 * 64**3 + 64**2
-        intensity = flops / sum(found.traffic.values())
+        intensity = flops / sum(found.traffic)
         assert math.isclose(reading("middle", "x", float(dot["cx"])), intensity, rel_tol=0.03)
         rate = reading("end", "y", float(dot["cy"]) + 4)
         assert math.isclose(rate, flops / seconds / 1e9, rel_tol=0.03)
@@ -154,7 +154,7 @@ def test_the_estimate_is_for_the_layout_of_the_arrays_given():
     a = np.ones((700, 700), "float32")
     rows, columns = (irlab.explore(*gallery.strided_row_sum(), inputs=[x]) for x in (a, a.T))
     assert rows.estimate.seconds == rows.lowering.estimate({"n": 700, "m": 700}).seconds
-    assert sum(columns.estimate.traffic.values()) > 2 * sum(rows.estimate.traffic.values())
+    assert sum(columns.estimate.traffic) > 2 * sum(rows.estimate.traffic)
 
 
 def test_nothing_is_claimed_where_there_is_no_model():

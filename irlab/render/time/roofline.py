@@ -41,7 +41,7 @@ class Tried(NamedTuple):
 
     def bytes_from(self, level: int) -> float:
         """From that level, or through it from further away."""
-        return sum(list(self.estimate.traffic.values())[level:])
+        return sum(self.estimate.traffic[level:])
 
 
 @dataclass(frozen=True)

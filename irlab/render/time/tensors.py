@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from irlab.cost.estimate import SUMMARIES, Estimate, TensorTime
 from irlab.cost.machine import format_bytes
@@ -29,10 +29,11 @@ def tensor_times(found: Estimate | None, profile: Profile | None) -> Markup:
     def row(name: str) -> Markup:
         bars = [_bar(kind, seconds, name) for kind, seconds in columns.items()]
         tensor = found.tensors.get(name) if found else None
-        if not (tensor and tensor.seconds):
+        if not (found and tensor and tensor.seconds):
             return h("div.timed", h("code", name), bars, h("span"))
         why = h("span.why", SUMMARIES[tensor.bottleneck])
-        return h("details", h("summary.timed", h("code", name), bars, why), _reasons(tensor))
+        reasons = _reasons(tensor, found.machine.levels)
+        return h("details", h("summary.timed", h("code", name), bars, why), reasons)
 
     head = h("div.timed.muted", h("span"), (h("span", kind) for kind in columns), h("span"))
     rest = len(ranked) - _MOST_ROWS
@@ -58,11 +59,12 @@ def _bar(kind: str, seconds: Mapping[str, float], name: str) -> Markup:
     return h(f"span.share.{kind}", figures, style=f"--share:{share:.3f}")
 
 
-def _reasons(tensor: TensorTime) -> Markup:
+def _reasons(tensor: TensorTime, levels: Sequence[str]) -> Markup:
     """The bottleneck, then each limit that the time was put together from."""
     limits = [x for x in tensor.costs if x.seconds >= _NOTABLE * tensor.seconds]
-    causes = [x for x in tensor.losses[:1] if x.chain not in [limit.chain for limit in limits]]
-    traffic = ", ".join(f"{format_bytes(n)} from {x}" for x, n in tensor.traffic.items() if n >= 1)
+    causes = [x for x in tensor.losses[:1] if all(x.chain[0] != y.chain[0] for y in limits)]
+    sources = zip(levels, tensor.traffic, strict=True)
+    traffic = ", ".join(f"{format_bytes(n)} from {x}" for x, n in sources if n >= 1)
     return h(
         "div.reasons",
         (chain(cause.chain) for cause in causes),
