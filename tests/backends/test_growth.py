@@ -226,7 +226,8 @@ def test_a_very_wide_vector_is_a_loop_over_its_pieces(lanes):
         return irlab.lower(s, [A, B])
 
     wide = lowered(lanes).function
-    assert len(emit_kernel(wide, HOST).text) < len(emit_kernel(lowered(256).function, HOST).text)
+    unrolled = lowered(256 - -lanes % 64).function  # with the same odd pieces at its end
+    assert len(emit_kernel(wide, HOST).text) < len(emit_kernel(unrolled, HOST).text)
     a = np.arange(2500, dtype="int32") ** 2
     padded = np.pad(a, 1, "edge")
     np.testing.assert_array_equal(hand.compiled(wide)(a), padded[:-2] - padded[2:])

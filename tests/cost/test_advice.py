@@ -29,7 +29,7 @@ def is_right(s, args):
     [
         (kernels.polynomial, "scalar", "15 of 16 lanes idle", "Vectorize B (16 lanes of i)"),
         (kernels.total, "latency", "there is one accumulator", "Split k by 64 instead of 16"),
-        (lambda: kernels.blocked(16), "spills", "needs 64 registers", "Split j by 32 instead"),
+        (lambda: kernels.blocked(16), "spills", "needs 64 registers", "Split i by 4 instead of 16"),
         (lambda: kernels.blocked(unroll=False), "loads", "kept in memory", "Unroll i.inner"),
         (kernels.transposed, "loads", "one lane at a time", "16 of i x 16 lanes of j"),
         (lambda: kernels.by_columns(512), "cache", "push each other out", "Move j inside i"),

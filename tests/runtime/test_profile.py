@@ -139,7 +139,7 @@ def test_a_loops_samples_go_to_the_tensors_inside_it():
 
 def test_a_long_call_is_made_once(monkeypatch):
     monkeypatch.setattr(profiler, "_LONG_CALL", 0)
-    profile = pipeline(heavy, light, "root").profile(values(), budget=3600)
+    profile = pipeline(heavy, light, "root").profile(values(), budget=60)
     assert profile.disturbance is None
     assert profile.seconds > 0
 
@@ -150,7 +150,7 @@ def test_it_can_be_stopped_and_leaves_no_thread(way):
     stop = _thread.interrupt_main if way == "Ctrl-C" else token.cancel
     with pytest.raises(KeyboardInterrupt if way == "Ctrl-C" else irlab.Cancelled), token:
         threading.Timer(0.3, stop).start()
-        kernel.profile(values(), budget=3600)
+        kernel.profile(values(), budget=60)
     assert "irlab profiler" not in [thread.name for thread in threading.enumerate()]
     assert kernel(values()).shape == (32, 512)
 
