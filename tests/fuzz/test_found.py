@@ -7,6 +7,7 @@ import pytest
 
 import irlab
 from irlab import te
+from irlab.backends.cpu.kernel import emit_kernel
 from irlab.checking.memory import StrayAccess
 from tests.agreement import agree, numbers, row_reduction, vectorized
 from tests.fuzz.harness import verify
@@ -229,3 +230,27 @@ def test_a_definition_that_needs_its_schedule_still_has_a_floor():
         irlab.lower(s, [A, ends, out])
     s[P].compute_inline()
     assert irlab.lower(s, [A, ends, out]).estimate().floor > 0
+
+
+def test_the_last_lane_of_a_check_on_an_odd_vector_writes_a_shared_value_once():
+    at, x, c = (te.placeholder(shape, "int32") for shape in ((15,), (15, 2), ()))
+    binds = {x: te.decl_buffer(x.shape, "int32", strides=(te.var("p"), te.var("q")))}
+
+    def length(rounds):
+        def body(i):
+            value = x[at[i], 1] << 100
+            for _ in range(2):
+                value = te.if_then_else(value < 3, value - 7, value + value)
+            for _ in range(rounds):
+                first = te.if_then_else((i - 3) % 4 < i, value, c[()])
+                value = first - te.if_then_else(i * 3 + i == i, c[()], value)
+            return value
+
+        out = te.compute((15,), body, name="out")
+        s = te.create_schedule(out)
+        s[out].vectorize(out.op.axis[0])
+        s[s.cache_write(out, "local")].compute_at(s[out], out.op.axis[0])
+        low = irlab.lower(s, [at, x, c, out], target="x86-sse2", binds=binds)
+        return len(emit_kernel(low.function, low.target).text)
+
+    assert length(14) < 8 * length(8)  # doubling with each round would make it 64 times
