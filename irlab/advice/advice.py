@@ -11,7 +11,7 @@ from irlab.advice.draft import Draft, Move
 from irlab.cost.estimate import Estimate
 from irlab.cost.limits import Cost
 from irlab.cost.losses import idle_cores, losses
-from irlab.cost.model import CALL_SECONDS
+from irlab.cost.model import NEGLIGIBLE_SECONDS
 from irlab.planning.plan import LoopPlan, Nest
 from irlab.remarks.remark import Fix, Remark
 from irlab.runtime.timing import format_seconds
@@ -96,7 +96,7 @@ class _Adviser:
         if idle := idle_cores(model, self._losses):
             found.append(idle)
         found.sort(key=lambda pair: -pair[1].seconds)
-        if not found or model.seconds < 4 * CALL_SECONDS:
+        if not found or model.seconds < NEGLIGIBLE_SECONDS:
             return []
         least = _OF_THE_LARGEST * found[0][1].seconds
         return [self._worded(*pair) for pair in found[:_MOST_ADVICE] if pair[1].seconds >= least]

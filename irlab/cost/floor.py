@@ -13,7 +13,7 @@ from irlab import ir
 from irlab.cost.limits import Cost, rough
 from irlab.cost.loops import Loops
 from irlab.cost.machine import format_bytes
-from irlab.cost.model import CALL_SECONDS, MEMORY_SHARES, Model
+from irlab.cost.model import CALL_SECONDS, Model
 from irlab.cost.operations import price
 from irlab.definition.tensor import Tensor
 from irlab.errors import Error
@@ -91,7 +91,7 @@ def _data(definition: Model) -> Iterator[Cost]:
     total = sum(touched.values())
     nearer = [0, *(size * machine.cores for size in machine.caches[:-1]), machine.caches[-1]]
     for name, held, rate in zip(machine.levels, nearer, machine.bandwidths, strict=True):
-        cores = min(machine.cores, MEMORY_SHARES) if name == "memory" else machine.cores
+        cores = machine._shares_of(name)
         size = max(total - held, 0)
         chain = (
             f"The arguments are {format_bytes(total)}. At least {format_bytes(size)} must come "

@@ -186,7 +186,7 @@ class _Counter:
             found.loads += moves.accesses * times
         else:
             times = loops.executions(loops.spatial)
-            if any(loop.repeats for loop in loops.resetting):
+            if loops.resets_in_a_loop:
                 # The totals cannot stay in registers, so they are reset, loaded and stored.
                 found.loads += moves.accesses * times
                 why = f"The totals of {stream.name} are kept in memory, and loaded to be updated."

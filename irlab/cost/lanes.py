@@ -27,7 +27,7 @@ class Moves(NamedTuple):
 
 def moves_of(stream: Stream, machine: Machine) -> Moves:
     loops = stream.loops
-    lanes, position = loops.lanes, loops.lane.bit_length() - 1
+    lanes = loops.lanes
     if not (stream.depends_on & loops.lane or stream.is_private):
         return Moves(1)
     whole, step = registers(lanes, stream.tensor.type, machine), lane_step(stream)
@@ -45,7 +45,7 @@ def moves_of(stream: Stream, machine: Machine) -> Moves:
         pieces = whole * max(math.ceil(abs(step)), 1)
         return Moves(pieces, pieces, why=f"{stream.name} is shuffled, since {apart}.")
     # If the unrolled copies together cover whole rows, these are turned over in registers.
-    rows = _filling_copies(stream, position) * (live == lanes)
+    rows = _filling_copies(stream) * (live == lanes)
     if 1 < abs(step) <= rows if stream.is_store else rows >= lanes and lanes in (4, 8, 16, 32):
         return Moves(whole, whole * math.log2(min(lanes, rows)))
     why = f"{stream.name} is {verb} one lane at a time, since {apart}."
@@ -98,11 +98,11 @@ def _is_border(atom: Expr, loops: Loops) -> bool:
     return loops.sweep(atom).widths[0] >= 3 * loops.lanes
 
 
-def _filling_copies(stream: Stream, lane: int) -> int:
+def _filling_copies(stream: Stream) -> int:
     """How many neighbouring elements each lane covers in the unrolled copies of a statement."""
     loops = stream.loops
     inner = range(loops.repeating.bit_length(), len(loops))
-    unrolled = (n for n in inner if loops[n].kind is LoopKind.UNROLLED and n != lane)
+    unrolled = (n for n in inner if loops[n].kind is LoopKind.UNROLLED)
     return max((loops[n].extent for n in unrolled if stream.step(n) == 1), default=0)
 
 

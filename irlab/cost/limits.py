@@ -159,8 +159,7 @@ class Core:
     def _spills(self) -> tuple[float, float]:
         """The loads and the stores of values that do not fit in the registers."""
         free = self.available - self.accumulators - self.operands
-        totals = min(max(-free, 0), self.accumulators)
-        totals = min(totals * _SPILLS_PER_EXCESS, self.accumulators)
+        totals = min(max(-free, 0) * _SPILLS_PER_EXCESS, self.accumulators)
         totals *= self.updates_inside(self.depth)
         invariants = max(self.counts.invariants - max(free, 0), 0)
         return (totals + invariants) * self.iterations, totals * self.iterations

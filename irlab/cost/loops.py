@@ -95,6 +95,11 @@ class Loops:
     def vector(self) -> Loop | None:
         return next((x for x in self._loops if x.kind is LoopKind.VECTORIZED), None)
 
+    @property
+    def resets_in_a_loop(self) -> bool:
+        """Whether there is a total for each iteration of a loop that stays in the machine code."""
+        return any(loop.repeats for loop in self.resetting)
+
     @cached_property
     def lane(self) -> int:
         """The vector loop, as a set."""

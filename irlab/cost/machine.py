@@ -10,6 +10,8 @@ from irlab.targets import Target
 LINE, PAGE = 64, 4096
 #: Cache sizes for a machine that does not tell its own.
 USUAL_CACHES = (32 << 10, 1 << 20, 16 << 20)
+#: All cores together get about this many times one core's bandwidth from memory.
+MEMORY_SHARES = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +48,10 @@ class Machine(Displayed):
     def levels(self) -> tuple[str, ...]:
         """Where data can come from, nearest first: "L1", "L2", ..., "memory"."""
         return (*(f"L{n + 1}" for n in range(len(self.caches))), "memory")
+
+    def _shares_of(self, level: str) -> int:
+        """How many times one core's bandwidth from `level` all the cores get together."""
+        return min(self.cores, MEMORY_SHARES) if level == "memory" else self.cores
 
     def arithmetic_units(self, whole_vectors: bool) -> float:
         """How many floating-point instructions can start in one cycle."""

@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from irlab import ir
 from irlab.cost.instructions import count_instructions
 from irlab.cost.limits import Core, Cost, parallel_loop
 from irlab.cost.loops import Loops, Sizes
-from irlab.cost.machine import LINE, PAGE, Machine
+from irlab.cost.machine import LINE, MEMORY_SHARES, PAGE, Machine
 from irlab.cost.streams import Stream, moving_together
 from irlab.cost.traffic import Reuses
 from irlab.cost.transfers import PAGES_KNOWN, Transfer, lost_pages, transfers, waiting_cost
 from irlab.definition.tensor import Tensor
 from irlab.ir import build
 from irlab.ir.visit import loads
+from irlab.limits import MOST_REGISTER_BYTES, WORTH_THREADS
 from irlab.planning.plan import Level, LoopPlan, Nest, Storage
 from irlab.recursion import recursive
 
 #: Seconds for a call that does nothing, and to hand a loop to the threads and wait for them.
 CALL_SECONDS, _FORK_SECONDS = 4e-9, 2e-6
-#: A parallel loop with fewer instructions than this stays on one thread.
-_WORTH_THREADS = 1 << 14
-#: All cores together get about this many times one core's bandwidth from memory.
-MEMORY_SHARES = 3
-_MOST_REGISTER_BYTES = 4096
+#: A kernel that takes less than this is over in a few cycles, and has no time to save.
+NEGLIGIBLE_SECONDS = 4 * CALL_SECONDS
 #: Limits overlap, but not perfectly. Their times are added like the sides of a right triangle, but
 #: with these powers in place of 2: two equal ones take 1.19 or 1.32 times as long as one.
 _CORE_OVERLAP, _WAITING_OVERLAP = 4, 2.5
@@ -66,7 +64,7 @@ class NestTime:
             return 1, 0
         position = list(self.loops).index(loop)
         entries, is_own = self.loops.entries[position], position >= self.loops.enclosing
-        if is_own and self.core.instructions < entries * _WORTH_THREADS:
+        if is_own and self.core.instructions < entries * WORTH_THREADS:
             return 1, 0
         return loop.extent / math.ceil(loop.extent / cores), entries * is_own
 
@@ -80,13 +78,11 @@ class Model:
 
     def __init__(self, plan: LoopPlan, machine: Machine, sizes: Sizes) -> None:
         self.plan, self.machine, self.sizes = plan, machine, sizes
-        self._parts = [self._streams(nest, plan.storage) for nest in _in_order(plan, None)]
-        self._in_registers = _in_registers([x for _, streams in self._parts for x in streams])
-        self.reuses = Reuses(self._parts, LINE)
-        pages = self._page_reuses(self._parts)
-        self.nests = [
-            self._timed(self.reuses, pages, n, *part) for n, part in enumerate(self._parts)
-        ]
+        parts = [self._streams(nest) for nest in _in_order(plan, None)]
+        self._in_registers = _in_registers([x for _, streams in parts for x in streams])
+        self.reuses = Reuses(parts, LINE)
+        pages = self._page_reuses(parts)
+        self.nests = [self._timed(self.reuses, pages, n, *part) for n, part in enumerate(parts)]
         self._by_nest = {x.nest: x for x in self.nests}
         self.seconds = CALL_SECONDS + sum(x.seconds for x in self.nests)
 
@@ -95,7 +91,7 @@ class Model:
 
     def alone(self, nest: Nest) -> NestTime:
         """The time of another nest for one of the plan's tensors, with no others in the caches."""
-        part = self._streams(nest, self.plan.storage)
+        part = self._streams(nest)
         return self._timed(Reuses([part], LINE), self._page_reuses([part]), 0, *part)
 
     def seconds_by_root(self) -> dict[str, float]:
@@ -107,7 +103,8 @@ class Model:
                 found[timed.nest.name], inside = inside, 0.0
         return found
 
-    def _streams(self, nest: Nest, storage: Mapping[Tensor, Storage]) -> tuple[Loops, list[Stream]]:
+    def _streams(self, nest: Nest) -> tuple[Loops, list[Stream]]:
+        storage = self.plan.storage
         widest = max(value.type.nbytes for value in nest.values)
         loops = Loops(nest, self.sizes, self.machine.vector_bytes // widest)
         ranges = [x.value for x in nest.items if isinstance(x, ir.Let)]
@@ -145,7 +142,7 @@ def _with_own_totals(
     loops: Loops, element: ir.Load, place: Storage, type: ir.Type
 ) -> tuple[ir.Load, Storage]:
     """A total for each lane, or of a wider type, needs an array of its own unless it is a tile."""
-    if not any(loop.repeats for loop in loops.resetting):
+    if not loops.resets_in_a_loop:
         return element, place
     axes = [*loops.resetting, *loops.among(loops.lane & ~loops.spatial)]
     extents = [build.const(loop.extent) for loop in axes]
@@ -167,7 +164,7 @@ def _in_order(plan: LoopPlan, level: Level | None) -> list[Nest]:
 def _in_registers(streams: list[Stream]) -> set[Tensor]:
     """The small intermediates that only constants index, once the loops are unrolled."""
     small = {
-        x.tensor for x in streams if x.storage.region and x.stored_bytes <= _MOST_REGISTER_BYTES
+        x.tensor for x in streams if x.storage.region and x.stored_bytes <= MOST_REGISTER_BYTES
     }
     for stream in streams:
         if (stream.depends_on & stream.loops.repeating) >> stream.outside:

@@ -85,7 +85,7 @@ class Reuses:
                     when = f"again in the next iteration of {loops[depth].name}"
                     distance = self.working_set(loops, depth + 1)
                     yield Reuse(stream, again, distance, when, depth + 1, rooms[depth + 1])
-            if stream.is_store and any(loop.repeats for loop in loops.resetting):
+            if stream.is_store and loops.resets_in_a_loop:
                 depth = next(
                     n for n, x in enumerate(loops) if x.is_reduction or x in loops.resetting
                 )

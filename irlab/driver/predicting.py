@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from irlab.advice.advice import advice_on
 from irlab.cost.estimate import Estimate, estimate
-from irlab.cost.model import CALL_SECONDS
+from irlab.cost.model import NEGLIGIBLE_SECONDS
 from irlab.driver.machine import machine_for
 from irlab.driver.samples import Sizes, named_sizes
 from irlab.errors import Error
@@ -62,5 +62,5 @@ def _is_worth_offering(remark: Remark, before: Estimate, gain: float) -> bool:
     if remark.kind not in _ABOUT_SPEED:
         return True
     own, saved = before.tensors[remark.stage].seconds, before.seconds * (1 - 1 / gain)
-    # A kernel that is over in a few cycles has no time to save, but may still lose a guard.
-    return saved > _LEAST_SAVED * own or (saved >= 0 and before.seconds < 4 * CALL_SECONDS)
+    # A kernel with no time to save may still lose a guard.
+    return saved > _LEAST_SAVED * own or (saved >= 0 and before.seconds < NEGLIGIBLE_SECONDS)

@@ -55,7 +55,7 @@ class Profile(Displayed):
     def estimate(self) -> model.Estimate | None:
         """The prediction for this call's sizes and strides. IR that was edited as text has none."""
         lowering = self._lowering
-        if any(snapshot.edited for snapshot in lowering.snapshots.values()):
+        if lowering._is_edited:
             return None
         return model.estimate(lowering._plan, machine.machine_for(lowering.target), self._sizes)
 

@@ -43,7 +43,7 @@ def report_html(kernel: Kernel, run: Run | None = None) -> str:
         for tab in tabs.tabs_of(subject)
         if not tab.is_stage and tab.name not in (graph.VIEW.name, cache.VIEW.name)
     ]
-    sizes = ", ".join(f"{name} = {value}" for name, value in subject.size_values.items())
+    sizes = _sizes_in_words(subject)
     parts = {
         **(_findings(run, controls) if run else {}),
         "Schedule": (
@@ -69,8 +69,12 @@ def report_html(kernel: Kernel, run: Run | None = None) -> str:
     return f"<!doctype html>\n{h('html', h('head', head), h('body', body), lang='en')}\n"
 
 
+def _sizes_in_words(subject: Subject) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in subject.size_values.items())
+
+
 def _findings(run: Run, controls: Controls) -> dict[str, object]:
-    sizes = ", ".join(f"{name} = {value}" for name, value in run.subject.size_values.items())
+    sizes = _sizes_in_words(run.subject)
     seconds = run.measured.seconds
     time = f"A call takes {format_seconds(seconds)}" if seconds else "It was not timed"
     return {

@@ -14,12 +14,10 @@ from irlab.backends.registry import get_backend
 from irlab.driver import samples
 from irlab.driver.lower import lower
 from irlab.driver.lowering import Lowering
-from irlab.driver.request import checked_request
 from irlab.driver.snapshot import Snapshot
 from irlab.errors import ArgumentError
 from irlab.ir.listing import Line, listing
-from irlab.planning.plan import LoopPlan, Refusal
-from irlab.planning.planner import plan
+from irlab.planning.plan import LoopPlan
 from irlab.render.links import Links
 from irlab.render.walking import Point
 from irlab.runtime.arguments import bind
@@ -104,11 +102,7 @@ class Subject:
     def replanned(self, steps: Sequence[Step]) -> LoopPlan:
         """The plan alone, which takes much less time than lowering."""
         low = self.lowering
-        state = low.schedule._with_steps(steps)._state
-        request = checked_request(state, low.args, low.binds, low.target, low.checked, low.name)
-        if isinstance(planned := plan(request), Refusal):
-            raise planned.error
-        return planned
+        return low._planned(low.schedule._with_steps(steps))
 
     def retargeted(self, target: str) -> Subject:
         """The same program, lowered for another machine."""

@@ -19,6 +19,7 @@ from irlab.backends.cpu.unit import Unit
 from irlab.ir import build
 from irlab.ir.idle import may_act
 from irlab.ir.visit import expressions, names_bound, names_used, statements, subexpressions
+from irlab.limits import WORTH_THREADS
 from irlab.recursion import recursive
 
 #: What a function takes from its caller: a variable (or a piece of one), or a buffer's address.
@@ -29,8 +30,6 @@ _WORK_PER_LOOK = 1 << 22
 #: An iteration with less work than this is too short to look at the flag every time.
 _SHORT_ITERATION = 1 << 12
 _STRIP_AROUND_EXTERNS = 64
-#: A parallel loop with less work than this is over before another thread could join in.
-_WORTH_THREADS = 1 << 14
 _CACHE_LINE = 64
 _BYTE = ir.Type("uint", 8)
 _STATUS = {"argument": Status.BAD_ARGUMENT, "bounds": Status.OUT_OF_BOUNDS}
@@ -211,7 +210,7 @@ class Routine(Stores):
         chunk = [closure, start, stop]
         self._pass_on(
             code.either(
-                self.evaluate(self.work.at_run_time((loop,))) < _WORTH_THREADS,
+                self.evaluate(self.work.at_run_time((loop,))) < WORTH_THREADS,
                 lambda: code.call(ir.INT32, task, chunk),
                 lambda: code.call(ir.INT32, self.unit.parallel_for, [f"ptr @{task}", *chunk]),
             )

@@ -16,13 +16,11 @@ from irlab.ir.visit import (
     rewrite_expressions,
     statements,
 )
+from irlab.limits import MOST_REGISTER_BYTES
 from irlab.passes.base import Context, lowering_pass
 from irlab.passes.memory.interleaving import interleave_stores
 from irlab.passes.memory.places import has_threads, redirected
 from irlab.passes.memory.totals import TotalPromoter
-
-#: Twice the largest register file: past this, constant indices no longer help.
-_MOST_REGISTER_BYTES = 4096
 
 #: The first element of each access to one buffer.
 _Starts = dict[Load | ir.Address, int]
@@ -63,7 +61,7 @@ def _body(body: Body) -> Body:
 
 def _is_small(allocate: ir.Allocate) -> bool:
     count = build.as_int(build.element_count(allocate.buffer)) or 0
-    return 0 < count * allocate.buffer.type.nbytes <= _MOST_REGISTER_BYTES
+    return 0 < count * allocate.buffer.type.nbytes <= MOST_REGISTER_BYTES
 
 
 def _constant_starts(buffer: ir.Buffer, scope: Body) -> _Starts:
@@ -75,7 +73,7 @@ def _constant_starts(buffer: ir.Buffer, scope: Body) -> _Starts:
             start = None if first is None else build.as_int(first)
             is_prefetch = isinstance(place, ir.Address) and place.mode == "prefetch"
             # An access that a check forbids may be anywhere, and must not stretch the register.
-            if start is None or not 0 <= start < _MOST_REGISTER_BYTES or is_prefetch:
+            if start is None or not 0 <= start < MOST_REGISTER_BYTES or is_prefetch:
                 return {}
             starts[place] = start
     again = (s for s in statements(scope) if isinstance(s, ir.Allocate) and s.buffer is buffer)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from irlab.cost.estimate import Estimate
 from irlab.cost.machine import format_bytes
-from irlab.cost.model import MEMORY_SHARES
 from irlab.render import drawing
 from irlab.render.controls import Controls, note, toolbar
 from irlab.render.markup import Markup, action, h, join
@@ -82,8 +81,7 @@ def roofline(kernels: Sequence[Tried], controls: Controls) -> Markup:
     bandwidth = machine.bandwidths[level] / _GIGA
     roofs = {"one core": (peak, bandwidth)}
     if (cores := machine.cores) > 1:
-        sharing = min(cores, MEMORY_SHARES) if name == "memory" else cores
-        roofs[f"{cores} cores"] = peak * cores, bandwidth * sharing
+        roofs[f"{cores} cores"] = peak * cores, bandwidth * machine._shares_of(name)
 
     points = [(_intensity(x, level), x.estimate.flops / x.seconds / _GIGA) for x in kernels]
     ridge = peak / bandwidth
