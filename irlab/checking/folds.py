@@ -178,7 +178,7 @@ class Sum(Folder):
         reordering = share * np.fmin(reach, one_sign + share * reach)
         exact = self.whole & (self.carried == 0) & (reach * unit < 1)
         error = np.where(exact, 0.0, self.carried + reordering)
-        error = np.where(reach + error >= float(info.max), np.inf, error)
+        error = _unsure_if_overflowing(error, reach, self.dtype)
         return [estimates.rounded(self.total, self.dtype, error if error.any() else None)]
 
 
@@ -232,6 +232,11 @@ def _finite_size(x: Array) -> Array:
     return size if np.isfinite(np.max(size, initial=0)) else np.where(np.isfinite(size), size, 0.0)
 
 
+def _unsure_if_overflowing(error: Array, reach: Array, dtype: np.dtype[Any]) -> Array:
+    """In another order a part of a sum may grow to `reach` and overflow, though the whole fits."""
+    return np.where(reach + error >= float(float_info(dtype).max), np.inf, error)
+
+
 def _contract(x: Array, y: Array, block: Shape, kept: int) -> Array:
     """The sum of `x * y` over all but the first `kept` dimensions of `block`."""
     operands, present = [], set()
@@ -276,7 +281,8 @@ class Custom(Folder):
         for x, result, size in zip(self.state, self.fold.results, self.magnitudes, strict=True):
             if result.type.is_float and any(map(_adds_floats, subexpressions(result))):
                 regrouping = self.count * float(float_info(x.value.dtype).eps) * size
-                x = x._replace(error=x.doubt + regrouping)
+                error = _unsure_if_overflowing(x.doubt + regrouping, size, x.value.dtype)
+                x = x._replace(error=error)
             values.append(x)
         return [self._regrouped(values[0])] if self._is_product else values
 

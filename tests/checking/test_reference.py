@@ -261,6 +261,21 @@ def test_a_product_allows_for_overflow_and_underflow_in_another_order():
     assert expected.tolerance[1] < 1e-13 and expected.tolerance[2] < 1e-4
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_an_own_sum_allows_for_overflow_in_another_order(dtype):
+    large = np.finfo(dtype).max * 0.75
+    rows = np.array([[large, -large] * 2, [large / 8, -large / 8] * 2, [2, 3, 0.5, 7]], dtype)
+    plus = te.comm_reducer(lambda x, y: x + y, lambda dtype: te.const(0, dtype))
+    k = te.reduce_axis((0, 4), "k")
+    expected = expect((3,), lambda A: lambda i: plus(A[i, k], axis=k), rows)
+    with np.errstate(all="ignore"):
+        in_two_lanes = (rows[:, 0] + rows[:, 2]) + (rows[:, 1] + rows[:, 3])
+    np.testing.assert_array_equal(in_two_lanes, [np.nan, 0, 12.5])
+    found = compare("out", in_two_lanes, expected)
+    assert not found.mismatch and found.undecided == 1
+    assert "out[1] is inf" in compare("out", np.array([0, np.inf, 12.5], dtype), expected).mismatch
+
+
 def test_a_power_of_a_negative_number_is_undecided_if_it_may_be_whole():
     base, y = np.float32([-2, -2, 2]), np.float32([9, 1, 9])
     expected = expect((3,), lambda B, Y: lambda i: B[i] ** (3 * te.tanh(Y[i])), base, y)
