@@ -228,6 +228,7 @@ def _float_binary(op: str, a: Estimate, b: Estimate, ulps: float) -> Estimate:
         error = None
         if not exact_operands:
             error = _times(np.abs(x) + a.doubt, b.doubt) + _times(np.abs(y), a.doubt)
+            error = worst(error, _sign_passed_on(a, b))
         product = rounded(x * y, dtype, error, ulps)
         return Estimate(product.value, worst(product.error, _lost_if_fused(x, y, product.value)))
     if op == "/":
@@ -236,6 +237,7 @@ def _float_binary(op: str, a: Estimate, b: Estimate, ulps: float) -> Estimate:
             margin = np.maximum(np.abs(y) - b.doubt, 0.0)
             error = _times(1 / margin, a.doubt + _times(np.abs(x / y), b.doubt))
             error = np.where((margin == 0) & (b.doubt > 0), np.inf, error)
+            error = worst(error, _sign_passed_on(a, b))
         return rounded(x / y, dtype, error, ulps)
     if op == "truncmod":
         return Estimate(np.fmod(a.value, b.value), _unsure_if_any_doubt(a, b))
@@ -247,9 +249,19 @@ def _float_binary(op: str, a: Estimate, b: Estimate, ulps: float) -> Estimate:
 _LEAST_ERROR = 5e-324
 
 
+def is_minus_zero(x: Array) -> Array:
+    return (x == 0) & np.signbit(x)
+
+
 def sign_in_doubt(zeros: Array) -> Array | None:
     """The least error there is, for a zero that may have either sign."""
     return np.where(zeros, _LEAST_ERROR, 0.0) if np.any(zeros) else None
+
+
+def _sign_passed_on(a: Estimate, b: Estimate) -> Array | None:
+    """A product or a quotient may be exactly zero, and still owe its sign to a doubtful operand."""
+    either_sign = [(x.doubt > 0) & (np.abs(wide(x.value)) <= x.doubt) for x in (a, b)]
+    return sign_in_doubt(either_sign[0] | either_sign[1])
 
 
 def _lost_if_fused(x: Array, y: Array, product: Array) -> Array | None:

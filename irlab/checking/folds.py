@@ -12,7 +12,16 @@ import numpy as np
 
 from irlab import ir
 from irlab.checking import estimates
-from irlab.checking.estimates import Array, Estimate, is_float, unsure_where, wide, worst
+from irlab.checking.estimates import (
+    Array,
+    Estimate,
+    is_float,
+    is_minus_zero,
+    sign_in_doubt,
+    unsure_where,
+    wide,
+    worst,
+)
 from irlab.checking.grid import Grid, dtype_of
 from irlab.definition.reducers import Fold
 from irlab.ir.dtypes import float_info
@@ -102,8 +111,8 @@ class Extreme(Folder):
         ufunc = np.maximum if op == "max" else np.minimum
         value = self.reduce(ufunc, term.value, grid.live, block, identity)
         error = self.per_element(term.error, grid.live)
-        if is_float(value) and ((term.value == 0) & np.signbit(term.value)).any():
-            error = worst(error, estimates.sign_in_doubt(value == 0))
+        if is_float(value) and is_minus_zero(term.value).any():
+            error = worst(error, sign_in_doubt(value == 0))
         self.failure = worst(self.failure, self.per_element(term.failure, grid.live))
         self.best = estimates.binary(op, self.values()[0], Estimate(value, error))
 
@@ -122,6 +131,7 @@ class Sum(Folder):
         self.carried: Array = np.zeros_like(self.magnitude)
         self.count: Array = 0
         self.whole = True
+        self.starts_at_minus_zero: Array = np.False_
 
     def start_at(self, starts: list[Estimate]) -> None:
         (start,) = starts
@@ -131,6 +141,7 @@ class Sum(Folder):
         self.total, self.count = wide(start.value), 1
         self.magnitude += _finite_size(self.total)
         self.carried += start.doubt
+        self.starts_at_minus_zero = is_minus_zero(self.total)
         self.whole = bool((self.total == np.rint(self.total)).all())
 
     def add(self, grid: Grid, block: Shape) -> None:
@@ -179,7 +190,10 @@ class Sum(Folder):
         exact = self.whole & (self.carried == 0) & (reach * unit < 1)
         error = np.where(exact, 0.0, self.carried + reordering)
         error = _unsure_if_overflowing(error, reach, self.dtype)
-        return [estimates.rounded(self.total, self.dtype, error if error.any() else None)]
+        # A start of -0.0 stays so, unless a schedule adds a partial sum that began at 0.0.
+        sign = sign_in_doubt(self.starts_at_minus_zero & (reach == 0))
+        doubt = worst(error if error.any() else None, sign)
+        return [estimates.rounded(self.total, self.dtype, doubt)]
 
 
 class SumOfProducts(Sum):

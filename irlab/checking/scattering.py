@@ -121,7 +121,7 @@ class _Totals:
         met = np.concatenate([self._value[places], terms.value])
         _UFUNCS[self._op].at(self._value, places, terms.value)
         np.maximum.at(self._error, places, doubt)
-        if is_float(met) and ((met == 0) & np.signbit(met)).any():  # either zero may be kept
+        if is_float(met) and estimates.is_minus_zero(met).any():  # either zero may be kept
             self._error = worst(self._error, estimates.sign_in_doubt(self._value == 0))
 
     def values(self) -> list[Estimate]:

@@ -276,6 +276,40 @@ def test_an_own_sum_allows_for_overflow_in_another_order(dtype):
     assert "out[1] is inf" in compare("out", np.array([0, np.inf, 12.5], dtype), expected).mismatch
 
 
+def reciprocal_of(shape, body, *arrays):
+    """The reference for 1 / body, which shows the sign of a zero."""
+
+    def inverted(*tensors):
+        inner = te.compute(shape, body(*tensors), name="inner")
+        return lambda i: 1 / inner[i]
+
+    return expect(shape, inverted, *arrays)
+
+
+def test_a_sum_that_starts_at_minus_zero_may_end_at_either_zero():
+    starts, rows = np.float32([-0.0, 0.0, -0.0]), np.float32([[-0.0] * 2, [-0.0] * 2, [1, 3]])
+    k = te.reduce_axis((0, 2), "k")
+    expected = reciprocal_of(
+        (3,), lambda S, A: lambda i: te.sum(A[i, k], axis=k, init=S[i]), starts, rows
+    )
+    for first in (-np.inf, np.inf):  # in order, and with a partial sum that began at 0.0
+        found = compare("out", np.float32([first, np.inf, 0.25]), expected)
+        assert not found.mismatch and found.undecided == 1
+    assert "out[1] is -inf" in compare("out", np.float32([0, -np.inf, 0.25]), expected).mismatch
+
+
+@pytest.mark.parametrize("scaled", [lambda x, y: x * (y - y), lambda x, y: x / (y * np.inf)])
+def test_doubt_about_a_sign_survives_an_exact_zero(scaled):
+    a, b, ones = np.float32([0.0, 2]), np.float32([-0.0, 1]), np.float32([1, 1])
+    expected = reciprocal_of(
+        (2,), lambda A, B, Y: lambda i: scaled(te.min(A[i], B[i]), Y[i]), a, b, ones
+    )
+    for first in (-np.inf, np.inf):
+        found = compare("out", np.float32([first, np.inf]), expected)
+        assert not found.mismatch and found.undecided == 1
+    assert "out[1] is -inf" in compare("out", np.float32([0, -np.inf]), expected).mismatch
+
+
 def test_a_power_of_a_negative_number_is_undecided_if_it_may_be_whole():
     base, y = np.float32([-2, -2, 2]), np.float32([9, 1, 9])
     expected = expect((3,), lambda B, Y: lambda i: B[i] ** (3 * te.tanh(Y[i])), base, y)
