@@ -11,6 +11,7 @@ from irlab.backends.cpu.kernel import emit_kernel
 from irlab.checking import reference
 from irlab.checking.memory import StrayAccess
 from tests.agreement import agree, numbers, row_reduction, vectorized
+from tests.fuzz.cases import TARGETS
 from tests.fuzz.harness import verify
 from tests.fuzz.intrinsics import intrinsic
 from tests.fuzz.reducers import argmax
@@ -364,3 +365,19 @@ def test_a_rounded_up_window_that_starts_past_the_end_stays_in_kept_storage(shif
     s[twice].store_root()
     a = numbers((5, 6), "int32")
     agree(s, [A, out], [a], np.pad((a[:-1] * 2 + a[1:] * 2)[:, shift:], ((0, 0), (0, shift))))
+
+
+@pytest.mark.parametrize("index_type", ["int32", "int64"])
+def test_a_masked_load_reads_nothing_for_a_register_whose_lanes_are_all_dead(index_type):
+    """It went wrong on AVX2, which is the last of the targets wherever it runs."""
+    n = te.var("n")
+    at, A = te.placeholder((23,), index_type, name="at"), te.placeholder((n,), "bfloat16", name="A")
+    limit = te.placeholder((), "bfloat16", name="limit")
+    level = te.compute((23,), lambda i: limit[()] * 2, name="level")
+    out = te.compute(
+        (23,), lambda i: te.if_then_else(limit[()] >= level[i], level[i], A[at[i]]), name="out"
+    )
+    s = te.create_schedule(out.op)
+    s[out].vectorize(s[out].split(out.op.axis[0], factor=16)[1])
+    options = {"runs": [{n: 17}] * 8, "positions": {at: ("index", n)}, "target": TARGETS[-1]}
+    assert verify(s, [at, A, limit, out], **options).startswith("ok")

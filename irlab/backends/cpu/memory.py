@@ -16,6 +16,7 @@ from irlab.ir.access import index_pattern, lane_offsets, live_lanes, loads_as_ru
 from irlab.ir.build import as_int, broadcast
 from irlab.ir.types import Type
 from irlab.ir.visit import loads
+from irlab.targets import Target
 
 #: An index of up to this many nodes is worked out again for each lane, in scalar registers.
 _SMALL_INDEX = 12
@@ -147,8 +148,7 @@ class Access:
 
     def _has_quick_masks(self, is_store: bool) -> bool:
         """Before AVX-512, a masked store takes AMD's CPUs many times as long as a plain one."""
-        is_slow = is_store and self.code.target.has("avx") and not self.code.target.has("avx512f")
-        return self._has_masks() and not is_slow
+        return self._has_masks() and not (is_store and _masks_by_sign(self.code.target))
 
     def _has_masks(self) -> bool:
         target = self.code.target
@@ -204,7 +204,12 @@ class Access:
 
     def _masked_load(self, address: Value, mask: Value) -> Value:
         name, parts = "load" if self.is_contiguous else "gather", []
-        for _, type, at, live in self._instructions(address, mask):
+        # Without AVX-512, LLVM 22 may find that a register's lanes are all dead, take them for
+        # live, and read past the array. It does not if the mask is constant from the start.
+        hides_mask = self.is_contiguous and self.live is None and self._has_masks()
+        hides_mask = hides_mask and _masks_by_sign(self.code.target)
+        for _, type, at, live in self._instructions(address, mask, by_register=hides_mask):
+            live = _opaque_signs(live, type.bits) if hides_mask else live
             operands = [at, f"i32 {type.element.nbytes}", live, self.code.constant(0, type)]
             intrinsic = f"llvm.masked.{name}.{suffix(type)}.{suffix(at.type)}"
             parts.append(self.code.call(type, intrinsic, operands))
@@ -220,12 +225,12 @@ class Access:
             self.code.do(f"call void @{intrinsic}({operands})")
 
     def _instructions(
-        self, address: Value, mask: Value
+        self, address: Value, mask: Value, by_register: bool = False
     ) -> Iterator[tuple[int, Type, Value, Value]]:
         """The first lane, the type, the address and the mask of each masked instruction."""
         target, element, count = self.code.target, self.type.element, self.lanes
-        if target.has("sve") and self.is_contiguous:
-            # LLVM uses SVE's predicates for a vector of exactly one register, and for no other.
+        # LLVM uses SVE's predicates for a vector of exactly one register, and for no other.
+        if by_register or (target.has("sve") and self.is_contiguous):
             count = min(count, target.vector_bytes // element.nbytes)
         for first in range(0, self.lanes, count):
             at = self.code.advance(address, first, element)
@@ -246,6 +251,11 @@ class Access:
         return masked() or mask
 
 
+def _masks_by_sign(target: Target) -> bool:
+    """AVX has no mask registers: a lane is live if its sign is set in an ordinary vector."""
+    return target.has("avx") and not target.has("avx512f")
+
+
 def _opaque(mask: Value) -> Value:
     """`mask`, passed through an empty piece of assembly so that LLVM knows nothing about it."""
     code, lanes = mask.code, mask.type.lanes
@@ -256,3 +266,14 @@ def _opaque(mask: Value) -> Value:
     whole = mask if lanes >= 8 else concatenate([mask, *[mask.like(False)] * (8 // lanes - 1)])
     call = f'call {spell(whole.type)} asm "", "=k,0"({whole}) nounwind willreturn memory(none)'
     return extract(code.emit(whole.type, call), 0, lanes)
+
+
+def _opaque_signs(mask: Value, bits: int) -> Value:
+    """`_opaque` for AVX, and for one register's lanes of this many bits."""
+    code, lanes = mask.code, mask.type.lanes
+    whole = mask if lanes * bits >= 128 else concatenate([mask, mask])
+    type = (ir.INT32 if bits == 32 else ir.INT64).with_lanes(whole.type.lanes)
+    signs = code.emit(type, f"sext {whole} to {spell(type)}")
+    call = f'call {spell(type)} asm "", "=x,0"({signs}) nounwind willreturn memory(none)'
+    hidden = code.emit(type, call)
+    return extract(code.emit(whole.type, f"icmp slt {hidden}, zeroinitializer"), 0, lanes)
